@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.21)
+
+file(STRINGS include/moeops/base.h moeops_version REGEX "define MOE_VERSION ")
+string(REGEX MATCH "[0-9.]+" moeops_version "${moeops_version}")
+project(moeops VERSION ${moeops_version} LANGUAGES C
+        DESCRIPTION "Mixture-of-Experts inference on the CPU")
+
+option(MOEOPS_OPENMP "Use OpenMP for threads" ON)
+option(MOEOPS_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
+
+if(PROJECT_IS_TOP_LEVEL)
+  option(BUILD_SHARED_LIBS "Build a shared library, not a static one" ON)
+  option(BUILD_TESTING "Build the tests (needs cmocka)" ON)
+  option(MOEOPS_EXAMPLES "Build the examples" ON)
+  option(MOEOPS_BENCH "Build moeops-bench" ON)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "The build type" FORCE)
+  endif()
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  add_compile_options(-Wall -Wextra)
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+
+add_subdirectory(src)
+
+if(PROJECT_IS_TOP_LEVEL)
+  if(BUILD_TESTING)
+    enable_testing()
+  endif()
+  if(MOEOPS_EXAMPLES)
+    add_subdirectory(examples)
+  endif()
+  if(MOEOPS_BENCH)
+    add_subdirectory(bench)
+  endif()
+  if(BUILD_TESTING)
+    add_subdirectory(tests)
+  endif()
+endif()

@@ -1,0 +1,46 @@
+/* A context holds a backend, the threading choice, scratch memory and the last error.
+ * It serves one call at a time; separate contexts are independent. Scratch grows on demand and is
+ * kept, so a repeated call allocates nothing. */
+#ifndef MOEOPS_CONTEXT_H
+#define MOEOPS_CONTEXT_H
+
+#include <moeops/base.h>
+
+#define MOE_MAX_THREADS 4096
+
+typedef struct moe_context moe_context;
+
+typedef void (*moe_task_fn)(void *job, int64_t task, int32_t worker);
+
+typedef struct moe_context_options {
+    /* 0: OpenMP's default, which follows OMP_NUM_THREADS and the affinity mask. */
+    int32_t threads;
+    /* One of moe_backend_name(). NULL: $MOEOPS_BACKEND, else the best that can run here. */
+    const char *backend;
+    /* The host's pool, used instead of OpenMP: it runs every task once, in any order, then returns.
+     * Needs threads > 0; worker < threads, and no two tasks run at once with the same worker. */
+    void (*parallel_for)(void *pool, moe_task_fn run, void *job, int64_t tasks);
+    void *pool;
+    /* Both or neither; NULL: libc. They are only called on the thread that called the library. */
+    void *(*allocate)(void *allocator, size_t bytes, size_t alignment);
+    void (*release)(void *allocator, void *memory);
+    void *allocator;
+} moe_context_options;
+
+/* options may be NULL. On failure *ctx is NULL, and moe_last_error(NULL) has the message. */
+MOE_API moe_status moe_context_create(const moe_context_options *options, moe_context **ctx);
+
+/* Does nothing for NULL. */
+MOE_API void moe_context_destroy(moe_context *ctx);
+
+MOE_API const char *moe_context_backend(const moe_context *ctx);
+MOE_API int32_t moe_context_threads(const moe_context *ctx);
+
+/* Why the context's latest call failed, or "" if it did not. For NULL: why this thread's latest
+ * call without a context failed. Never NULL, and valid until the next call. */
+MOE_API const char *moe_last_error(const moe_context *ctx);
+
+/* The backends that this CPU and OS can run, from 0 ("reference") up to the best; then NULL. */
+MOE_API const char *moe_backend_name(int32_t index);
+
+#endif

@@ -1,0 +1,58 @@
+/* Expert weights, described where they lie: nothing is copied or repacked, and a read-only mapping
+ * works. docs/formats.md has the layouts. */
+#ifndef MOEOPS_WEIGHTS_H
+#define MOEOPS_WEIGHTS_H
+
+#include <moeops/context.h>
+#include <moeops/tensor.h>
+
+typedef enum moe_format {
+    /* data: float [E, N, K], as in PyTorch; an [E, K, N] checkpoint is a strided view. */
+    MOE_FORMAT_DENSE = 0,
+    /* The 2-bit convolutional code of FastDeploy. K is a multiple of 64.
+     * data: U8 [E, K/4, N]; local_scale: U8 [E, ceil(K/128), N]; code_scale, code_zp: F32 [E, N];
+     * super_scale, optional: float [E, N]. */
+    MOE_FORMAT_WINT2 = 1,
+} moe_format;
+
+/* One projection, from K inputs to N outputs, for E experts. The tensors that the format does not
+ * name stay absent. For a single expert, any tensor may leave out the leading E axis. */
+typedef struct moe_weight {
+    moe_format format;
+    moe_tensor data, local_scale, super_scale, code_scale, code_zp;
+    moe_tensor bias; /* optional: float [E, N] */
+} moe_weight;
+
+/* The enumerator without its prefix, such as "WINT2"; NULL for a value that is no format. */
+MOE_API const char *moe_format_name(moe_format format);
+
+/* Fills *weight with the row-major tensors that the format needs for (E, N, K), their data NULL.
+ * Tensors that may be any float are F32; change their dtype if you wish. There is no bias. */
+MOE_API moe_status moe_weight_describe(moe_context *ctx, moe_format format, int64_t experts,
+                                       int64_t n, int64_t k, moe_weight *weight);
+
+/* To hold a described weight in one block: the block's size, and a call that points each tensor
+ * at its part. The block needs malloc's alignment; 64 bytes is fastest. */
+MOE_API size_t moe_weight_bytes(const moe_weight *weight);
+MOE_API void moe_weight_place(moe_weight *weight, void *memory);
+
+/* Decodes a weight of any format. Its bias is ignored. */
+typedef struct moe_dequantize_args {
+    moe_weight weight;
+    moe_tensor out; /* out: float [E, N, K] */
+} moe_dequantize_args;
+
+MOE_API moe_status moe_dequantize(moe_context *ctx, const moe_dequantize_args *args);
+MOE_CXX_OVERLOAD(moe_dequantize)
+
+/* Quantizes to WINT2, with the least squared error that it finds. */
+typedef struct moe_quantize_args {
+    moe_tensor source;     /* float [E, N, K], all finite */
+    moe_tensor importance; /* optional: F32 [K] or [E, K], the mean square of each input */
+    moe_weight weight;     /* out: you set up its format and tensors; all but bias are written */
+} moe_quantize_args;
+
+MOE_API moe_status moe_quantize(moe_context *ctx, const moe_quantize_args *args);
+MOE_CXX_OVERLOAD(moe_quantize)
+
+#endif

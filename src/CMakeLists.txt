@@ -1,0 +1,75 @@
+file(GLOB sources CONFIGURE_DEPENDS
+     api/*.c core/*.c formats/*.c ops/*.c reference/*.c kernels/*.c kernels/portable/*.c)
+
+# ISA flags go on single files, so that the rest of the library runs on any CPU of its architecture.
+function(moeops_add_isa folder)
+  file(GLOB files CONFIGURE_DEPENDS kernels/${folder}/*.c)
+  set_source_files_properties(${files} PROPERTIES COMPILE_OPTIONS "${ARGN}")
+  set(sources ${sources} ${files} PARENT_SCOPE)
+endfunction()
+
+include(CheckSymbolExists)
+check_symbol_exists(__x86_64__ "" MOEOPS_X86_64)
+if(MOEOPS_X86_64)
+  set(avx2 -mavx2 -mfma -mf16c)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512vl -mavx512dq -mavx512vnni)
+  moeops_add_isa(avx2 ${avx2})
+  moeops_add_isa(avx512 ${avx512})
+  moeops_add_isa(avx512/vbmi ${avx512} -mavx512vbmi -mavx512vbmi2)
+endif()
+
+add_library(moeops ${sources})
+add_library(moeops::moeops ALIAS moeops)
+
+include(GNUInstallDirs)
+target_include_directories(moeops
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+set_target_properties(moeops PROPERTIES
+  VERSION ${PROJECT_VERSION}
+  SOVERSION 0
+  C_VISIBILITY_PRESET hidden
+  POSITION_INDEPENDENT_CODE ON
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
+  ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+# Results are exact and repeatable only if every FMA is one that somebody wrote, whatever flags a
+# parent project sets.
+target_compile_options(moeops PRIVATE -fno-fast-math -ffp-contract=off -fno-math-errno)
+target_link_libraries(moeops PRIVATE m)
+
+if(MOEOPS_OPENMP)
+  find_package(OpenMP COMPONENTS C)
+  if(NOT OpenMP_C_FOUND)
+    message(FATAL_ERROR "OpenMP was not found. Install it (for clang on Debian: apt-get install "
+                        "libomp-dev), or build without it: -DMOEOPS_OPENMP=OFF")
+  endif()
+  separate_arguments(openmp_flags NATIVE_COMMAND "${OpenMP_C_FLAGS}")
+  set_source_files_properties(core/parallel.c PROPERTIES
+    COMPILE_OPTIONS "${openmp_flags}" INCLUDE_DIRECTORIES "${OpenMP_C_INCLUDE_DIRS}")
+  # By path and not by imported target, so that a C++-only project can link the static library.
+  target_link_libraries(moeops PRIVATE ${OpenMP_C_LIBRARIES})
+endif()
+
+if(MOEOPS_INSTALL)
+  include(CMakePackageConfigHelpers)
+  set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/moeops)
+  install(TARGETS moeops EXPORT moeops)
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/moeops TYPE INCLUDE)
+  install(EXPORT moeops NAMESPACE moeops:: FILE moeops-targets.cmake DESTINATION ${package_dir})
+  write_basic_package_version_file(moeops-config-version.cmake COMPATIBILITY AnyNewerVersion)
+  install(FILES moeops-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/moeops-config-version.cmake
+          DESTINATION ${package_dir})
+
+  # The .pc file finds the prefix from its own place, so `cmake --install --prefix` works.
+  file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
+       ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+  list(JOIN OpenMP_C_LIBRARIES " " pc_dependencies)
+  if(BUILD_SHARED_LIBS)
+    set(pc_private "${pc_dependencies} -lm")
+  else()
+    set(pc_public "${pc_dependencies} -lm")
+  endif()
+  configure_file(moeops.pc.in moeops.pc @ONLY)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/moeops.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endif()

@@ -1,0 +1,18 @@
+#ifndef MOE_API_WEIGHT_H
+#define MOE_API_WEIGHT_H
+
+#include "api/api.h"
+
+/* Checks a weight against its format. Messages put `scope` before a field's name. If `written`,
+ * every tensor of the format is a required output. */
+bool moe_check_weight(moe_call *call, const char *scope, const moe_weight *weight, bool written,
+                      moe_projection *projection);
+
+/* That t is [E, N, K] for the projection, or [N, K] for a single expert. */
+bool moe_check_matrices(moe_call *call, const char *name, const moe_tensor *t,
+                        const moe_projection *projection);
+
+/* Whether any of its tensors is set. */
+bool moe_weight_present(const moe_weight *weight);
+
+#endif

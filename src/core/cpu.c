@@ -1,0 +1,57 @@
+#include "core/cpu.h"
+
+#include <stdbool.h>
+
+#define BIT(n) ((uint32_t)1 << (n))
+
+#define LEAF1_OSXSAVE BIT(27)
+#define LEAF1_AVX                                                                                  \
+    (BIT(12) /* FMA */ | BIT(23) /* POPCNT */ | BIT(28) /* AVX */ | BIT(29) /* F16C */)
+#define LEAF7_EBX_AVX2 BIT(5)
+#define LEAF7_EBX_AVX512 (BIT(16) /* F */ | BIT(17) /* DQ */ | BIT(30) /* BW */ | BIT(31) /* VL    \
+                                                                                           */)
+#define LEAF7_ECX_VNNI BIT(11)
+#define LEAF7_ECX_VBMI (BIT(1) /* VBMI */ | BIT(6) /* VBMI2 */)
+#define LEAF7_1_BF16 BIT(5)
+#define XCR0_YMM 0x06U
+#define XCR0_ZMM 0xe0U
+
+static bool has(uint32_t bits, uint32_t wanted) {
+    return (bits & wanted) == wanted;
+}
+
+moe_cpu_features moe_x86_features(moe_x86_id id) {
+    if (!has(id.leaf1_ecx, LEAF1_OSXSAVE | LEAF1_AVX) || !has(id.leaf7_ebx, LEAF7_EBX_AVX2) ||
+        !has(id.xcr0, XCR0_YMM))
+        return 0;
+    if (!has(id.leaf7_ebx, LEAF7_EBX_AVX512) || !has(id.leaf7_ecx, LEAF7_ECX_VNNI) ||
+        !has(id.xcr0, XCR0_ZMM))
+        return MOE_CPU_AVX2;
+    return MOE_CPU_AVX2 | MOE_CPU_AVX512 |
+           (has(id.leaf7_ecx, LEAF7_ECX_VBMI) ? MOE_CPU_AVX512_VBMI : 0U) |
+           (has(id.leaf7_1_eax, LEAF7_1_BF16) ? MOE_CPU_AVX512_BF16 : 0U);
+}
+
+#if defined(__x86_64__)
+
+#include <cpuid.h>
+
+moe_cpu_features moe_cpu_detect(void) {
+    moe_x86_id id = {0};
+    uint32_t last_subleaf = 0, a, b, c, d;
+    __get_cpuid(1, &a, &b, &id.leaf1_ecx, &d);
+    __get_cpuid_count(7, 0, &last_subleaf, &id.leaf7_ebx, &id.leaf7_ecx, &d);
+    if (last_subleaf >= 1)
+        __get_cpuid_count(7, 1, &id.leaf7_1_eax, &b, &c, &d);
+    if (has(id.leaf1_ecx, LEAF1_OSXSAVE))
+        __asm__ volatile("xgetbv" : "=a"(id.xcr0), "=d"(d) : "c"(0));
+    return moe_x86_features(id);
+}
+
+#else
+
+moe_cpu_features moe_cpu_detect(void) {
+    return 0;
+}
+
+#endif

@@ -1,0 +1,25 @@
+/* The one way to use threads. */
+#ifndef MOE_CORE_PARALLEL_H
+#define MOE_CORE_PARALLEL_H
+
+#include "core/context.h"
+
+/* Runs every task once, in any order, with worker < ctx->threads. A single task runs on the calling
+ * thread, as worker 0. */
+void moe_parallel_for(const moe_context *ctx, int64_t tasks, moe_task_fn run, void *job);
+
+/* Into how many tasks to cut `items` things that cost `cost` each (see MOE_DEFAULT_GRAIN): one for
+ * small work, else a few per thread. */
+int64_t moe_task_count(const moe_context *ctx, int64_t items, int64_t cost);
+
+/* How many workers may take part in that many tasks, for sizing their scratch. */
+static inline int64_t moe_worker_count(const moe_context *ctx, int64_t tasks) {
+    return tasks > 1 ? ctx->threads : 1;
+}
+
+int32_t moe_default_threads(void);
+
+/* False in a build without OpenMP, where only the host's pool gives threads. */
+bool moe_has_own_threads(void);
+
+#endif

@@ -1,0 +1,64 @@
+/* Integer helpers and attributes that every layer uses. */
+#ifndef MOE_CORE_UTIL_H
+#define MOE_CORE_UTIL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* For a function that is specialised by being called with constant arguments. */
+#define MOE_INLINE static inline __attribute__((always_inline))
+
+#define MOE_COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
+#define MOE_CACHE_LINE 64
+
+static inline int64_t moe_min(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static inline int64_t moe_max(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+static inline int64_t moe_clamp(int64_t value, int64_t low, int64_t high) {
+    return moe_min(moe_max(value, low), high);
+}
+
+static inline int64_t moe_ceil_div(int64_t a, int64_t b) {
+    return a / b + (a % b != 0);
+}
+
+static inline int64_t moe_round_up(int64_t a, int64_t multiple) {
+    return moe_ceil_div(a, multiple) * multiple;
+}
+
+/* Sizes and costs stop at INT64_MAX, which no allocation can serve. */
+static inline int64_t moe_saturating_mul(int64_t a, int64_t b) {
+    int64_t product;
+    return __builtin_mul_overflow(a, b, &product) ? INT64_MAX : product;
+}
+
+static inline int64_t moe_saturating_add(int64_t a, int64_t b) {
+    int64_t sum;
+    return __builtin_add_overflow(a, b, &sum) ? INT64_MAX : sum;
+}
+
+typedef struct moe_range {
+    int64_t begin, end;
+} moe_range;
+
+/* Part `part` of [0, count) cut into `parts` pieces, whose lengths differ by at most one. */
+static inline moe_range moe_split(int64_t count, int64_t parts, int64_t part) {
+    int64_t each = count / parts, longer = count % parts;
+    int64_t begin = part * each + moe_min(part, longer);
+    return (moe_range){begin, begin + each + (part < longer)};
+}
+
+/* The same, cutting only at multiples of `unit`. */
+static inline moe_range moe_split_units(int64_t count, int64_t unit, int64_t parts, int64_t part) {
+    moe_range units = moe_split(moe_ceil_div(count, unit), parts, part);
+    return (moe_range){moe_min(units.begin * unit, count), moe_min(units.end * unit, count)};
+}
+
+#endif

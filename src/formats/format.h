@@ -1,0 +1,52 @@
+/* What the library knows about a weight format. A format is one file and a row in table.c. */
+#ifndef MOE_FORMATS_FORMAT_H
+#define MOE_FORMATS_FORMAT_H
+
+#include "kernels/kernels.h"
+
+/* Decoding starts at multiples of this many inputs, which every format's block divides. */
+#define MOE_DECODE_STEP 256
+
+/* A tensor beside `data`: [E, N], or [E, ceil(K / inputs_per_row), N] if that is set. */
+typedef struct moe_scale_spec {
+    moe_dtypes dtypes; /* 0: the format has no such tensor */
+    int64_t inputs_per_row;
+} moe_scale_spec;
+
+/* One column to quantize into a matrix. */
+typedef struct moe_quantize_column {
+    const moe_kernels *kernels;
+    const moe_matrix *matrix;
+    int64_t column;
+    const float *values;     /* [K], finite */
+    const float *importance; /* [K], from 0 to 1; NULL: all equal */
+} moe_quantize_column;
+
+typedef struct moe_format_info {
+    const char *name;
+
+    /* `data` is [E, N, length], or [E, length, N] if k_major. Along `length`, each block_inputs
+     * inputs take block_length elements. */
+    moe_dtypes data_dtypes;
+    bool k_major;
+    int64_t block_inputs, block_length;
+    moe_scale_spec scales[MOE_PART_COUNT];
+
+    /* For each dtype of `data`, its layout when the last axes have stride 1. */
+    moe_layout layouts[MOE_DTYPE_COUNT];
+
+    /* out[(n - columns.begin) * out_stride + i - inputs.begin] = the weight from input i to column
+     * n, at any strides. `inputs` is whole blocks. */
+    void (*decode)(const moe_matrix *matrix, moe_range columns, moe_range inputs, float *out,
+                   int64_t out_stride);
+
+    /* Optional. Writes that column of every tensor but the bias. */
+    void (*quantize)(const moe_quantize_column *job);
+} moe_format_info;
+
+int moe_format_count(void);
+
+/* The format must be below moe_format_count(). */
+const moe_format_info *moe_format_at(moe_format format);
+
+#endif

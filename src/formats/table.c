@@ -1,0 +1,20 @@
+#include "formats/format.h"
+
+extern const moe_format_info moe_dense_format, moe_wint2_format;
+
+static const moe_format_info *const formats[] = {
+    [MOE_FORMAT_DENSE] = &moe_dense_format,
+    [MOE_FORMAT_WINT2] = &moe_wint2_format,
+};
+
+int moe_format_count(void) {
+    return MOE_COUNT_OF(formats);
+}
+
+const moe_format_info *moe_format_at(moe_format format) {
+    return formats[format];
+}
+
+const char *moe_format_name(moe_format format) {
+    return (unsigned)format < MOE_COUNT_OF(formats) ? formats[format]->name : NULL;
+}

@@ -1,0 +1,5 @@
+#include "kernels/kernels.h"
+void moe_install_avx512(moe_kernels *k, moe_cpu_features cpu) {
+    (void)k;
+    (void)cpu;
+}

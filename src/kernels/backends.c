@@ -1,0 +1,21 @@
+#include "kernels/kernels.h"
+
+static const moe_backend backends[] = {
+    /* The reference has no formula for searches such as moe_quantize, and borrows kernels there. */
+    {"reference", 0, moe_install_portable},
+    {"portable", 0, moe_install_portable},
+#if defined(__x86_64__)
+    {"avx2", MOE_CPU_AVX2, moe_install_avx2},
+    {"avx512", MOE_CPU_AVX2 | MOE_CPU_AVX512, moe_install_avx512},
+#endif
+};
+
+const moe_backend *moe_backend_at(int index) {
+    return index >= 0 && index < MOE_COUNT_OF(backends) ? &backends[index] : NULL;
+}
+
+void moe_kernels_init(moe_kernels *kernels, const moe_backend *backend, moe_cpu_features cpu) {
+    *kernels = (moe_kernels){0};
+    for (const moe_backend *layer = backends; layer <= backend; layer++)
+        layer->install(kernels, cpu);
+}

@@ -1,0 +1,78 @@
+/* The kernel table. The portable kernels fill it, and each ISA overrides entries in layers.
+ *
+ * A kernel neither allocates nor threads, takes packed arrays with their element's alignment, and
+ * touches nothing past their ends. An element's result does not depend on its place in the array,
+ * so work may be cut anywhere. */
+#ifndef MOE_KERNELS_KERNELS_H
+#define MOE_KERNELS_KERNELS_H
+
+#include <moeops/experts.h>
+
+#include "core/cpu.h"
+#include "kernels/matmul.h"
+
+#define MOE_PRECISION_COUNT 2
+
+/* With the defaults filled in: no limit is an infinite one. */
+typedef struct moe_activation_params {
+    moe_activation kind;
+    float alpha, limit, up_offset;
+} moe_activation_params;
+
+/* gelu_tanh(g) = g * sigmoid(g * (LINEAR + CUBIC * g^2)) */
+#define MOE_GELU_LINEAR 1.5957691216F
+#define MOE_GELU_CUBIC 0.0713548163F
+
+#define MOE_MAX_ADDED_ROWS 8
+
+/* 256 points in four dimensions. */
+typedef struct moe_codebook {
+    float points[256][4];
+} moe_codebook;
+
+/* Sixteen targets in four dimensions, each coordinate with a weight; indexed [dimension][target].
+ */
+typedef struct moe_targets {
+    float values[4][16], weights[4][16];
+} moe_targets;
+
+typedef struct moe_kernels {
+    /* To and from f32, for the floats and the fp8 types. */
+    void (*load[MOE_DTYPE_COUNT])(float *to, const void *from, int64_t n);
+    void (*store[MOE_DTYPE_COUNT])(void *to, const float *from, int64_t n);
+
+    /* sum += weights[j] * rows[j], for j = 0 to count - 1 in order, on float rows. Adding the rows
+     * over several calls gives the same bits. */
+    void (*add_rows[MOE_DTYPE_COUNT])(float *sum, const void *const *rows, const float *weights,
+                                      int64_t count, int64_t n);
+
+    /* up = act(gate, up), keeping NaN. MOE_ACT_RELU2 does not read gate. */
+    void (*activate)(const moe_activation_params *params, const float *gate, float *up, int64_t n);
+
+    /* For each target, the point that is nearest once multiplied by `step`. Returns the sum of the
+     * weighted squared errors. */
+    float (*nearest)(const moe_codebook *book, const moe_targets *targets, float step,
+                     uint8_t chosen[16]);
+
+    /* An entry without `run` is served by its format's decoder and the F32 entry. */
+    moe_matmul matmul[MOE_PRECISION_COUNT][MOE_LAYOUT_COUNT];
+} moe_kernels;
+
+typedef struct moe_backend {
+    const char *name;
+    moe_cpu_features needs;
+    void (*install)(moe_kernels *kernels, moe_cpu_features cpu);
+} moe_backend;
+
+/* The backends of this build, worst first, starting with the reference; NULL past the last. */
+const moe_backend *moe_backend_at(int index);
+
+/* Installs the backend on top of all those before it. */
+void moe_kernels_init(moe_kernels *kernels, const moe_backend *backend, moe_cpu_features cpu);
+
+/* One function per ISA folder. Each is compiled for its ISA, so it needs the CPU to have that. */
+void moe_install_portable(moe_kernels *kernels, moe_cpu_features cpu);
+void moe_install_avx2(moe_kernels *kernels, moe_cpu_features cpu);
+void moe_install_avx512(moe_kernels *kernels, moe_cpu_features cpu);
+
+#endif

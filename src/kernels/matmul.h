@@ -1,0 +1,83 @@
+/* The contract of a matmul kernel. */
+#ifndef MOE_KERNELS_MATMUL_H
+#define MOE_KERNELS_MATMUL_H
+
+#include "core/dtype.h"
+
+/* The tensors of a moe_weight, in its order. */
+typedef enum moe_part {
+    MOE_PART_DATA,
+    MOE_PART_LOCAL_SCALE,
+    MOE_PART_SUPER_SCALE,
+    MOE_PART_CODE_SCALE,
+    MOE_PART_CODE_ZP,
+    MOE_PART_BIAS,
+    MOE_PART_COUNT,
+} moe_part;
+
+/* One expert's share of a tensor. A vector is row 0. Strides are in elements. */
+typedef struct moe_plane {
+    void *data;
+    moe_dtype dtype; /* MOE_NONE: absent */
+    int64_t row_stride, stride;
+} moe_plane;
+
+/* One projection of one expert. Its N outputs are called columns, however they are stored. */
+typedef struct moe_matrix {
+    const struct moe_format_info *format;
+    int64_t n, k;
+    moe_plane parts[MOE_PART_COUNT];
+} moe_matrix;
+
+static inline uint8_t *moe_plane_byte(const moe_plane *plane, int64_t row, int64_t i) {
+    return (uint8_t *)plane->data + row * plane->row_stride + i * plane->stride;
+}
+
+/* Element i of a float vector. */
+static inline float moe_plane_float(const moe_plane *plane, int64_t i) {
+    return moe_load_float(plane->dtype, plane->data, i * plane->stride);
+}
+
+/* The arrangements of weights that a backend may have kernels for. In each, the last axis of every
+ * matrix part has stride 1. Anything else is decoded by its format and multiplied as F32. */
+typedef enum moe_layout {
+    MOE_LAYOUT_OTHER,
+    MOE_LAYOUT_F32,
+    MOE_LAYOUT_F16,
+    MOE_LAYOUT_BF16,
+    MOE_LAYOUT_WINT2,
+    MOE_LAYOUT_COUNT,
+} moe_layout;
+
+#define MOE_MATMUL_MAX_ROWS 96
+#define MOE_MATMUL_MAX_COLUMNS 4096
+#define MOE_MATMUL_SCRATCH_BYTES (96 << 10)
+
+/* A kernel may write whole strips of this many columns, so `out` has room for that. Work is cut
+ * at its multiples, which also keeps every block of activations within one task. */
+#define MOE_STRIP 64
+
+/* Activations are encoded in units of this many. */
+#define MOE_UNIT 32
+
+/* out[r][c] = rows[r] . column (first + c), without bias. The bits of each result depend on that
+ * row and that column alone, not on the rest of the job. */
+typedef struct moe_matmul_job {
+    const moe_matrix *matrix;
+    int64_t first, columns;
+    const void *const *rows; /* encoded by the same moe_matmul */
+    int64_t row_count;
+    float *out;
+    int64_t out_stride;
+    void *scratch;
+} moe_matmul_job;
+
+typedef struct moe_matmul {
+    /* Turns n activations, a whole number of units and of blocks, into what `run` reads. The last
+     * unit of a row is padded with zeros. */
+    void (*encode)(void *to, const float *from, int64_t n);
+    int64_t unit_bytes;
+    void (*run)(const moe_matmul_job *job);
+} moe_matmul;
+
+#endif

@@ -1,0 +1,8 @@
+#include "kernels/portable/portable.h"
+
+void moe_install_portable(moe_kernels *kernels, moe_cpu_features cpu) {
+    (void)cpu;
+    moe_portable_install_rows(kernels);
+    moe_portable_install_matmul(kernels);
+    moe_portable_install_nearest(kernels);
+}

@@ -1,0 +1,10 @@
+#ifndef MOE_KERNELS_PORTABLE_PORTABLE_H
+#define MOE_KERNELS_PORTABLE_PORTABLE_H
+
+#include "kernels/kernels.h"
+
+void moe_portable_install_rows(moe_kernels *kernels);
+void moe_portable_install_matmul(moe_kernels *kernels);
+void moe_portable_install_nearest(moe_kernels *kernels);
+
+#endif

@@ -1,0 +1,110 @@
+/* Element-wise kernels. */
+#include "kernels/portable/portable.h"
+
+MOE_INLINE void load(moe_dtype dtype, float *to, const void *from, int64_t n) {
+    for (int64_t i = 0; i < n; i++)
+        to[i] = moe_load_float(dtype, from, i);
+}
+
+MOE_INLINE void store(moe_dtype dtype, void *to, const float *from, int64_t n) {
+    for (int64_t i = 0; i < n; i++)
+        moe_store_float(dtype, to, i, from[i]);
+}
+
+MOE_INLINE void add_rows(moe_dtype dtype, float *sum, const void *const *rows, const float *weights,
+                         int64_t count, int64_t n) {
+    for (int64_t j = 0; j < count; j++) {
+        const void *row = rows[j];
+        float weight = weights[j];
+        for (int64_t i = 0; i < n; i++)
+            sum[i] += weight * moe_load_float(dtype, row, i);
+    }
+}
+
+static void load_f32(float *to, const void *from, int64_t n) {
+    load(MOE_F32, to, from, n);
+}
+
+static void store_f32(void *to, const float *from, int64_t n) {
+    store(MOE_F32, to, from, n);
+}
+
+static void load_f16(float *to, const void *from, int64_t n) {
+    load(MOE_F16, to, from, n);
+}
+
+static void store_f16(void *to, const float *from, int64_t n) {
+    store(MOE_F16, to, from, n);
+}
+
+static void load_bf16(float *to, const void *from, int64_t n) {
+    load(MOE_BF16, to, from, n);
+}
+
+static void store_bf16(void *to, const float *from, int64_t n) {
+    store(MOE_BF16, to, from, n);
+}
+
+static void load_e4m3(float *to, const void *from, int64_t n) {
+    load(MOE_F8_E4M3, to, from, n);
+}
+
+static void store_e4m3(void *to, const float *from, int64_t n) {
+    store(MOE_F8_E4M3, to, from, n);
+}
+
+static void load_e5m2(float *to, const void *from, int64_t n) {
+    load(MOE_F8_E5M2, to, from, n);
+}
+
+static void store_e5m2(void *to, const float *from, int64_t n) {
+    store(MOE_F8_E5M2, to, from, n);
+}
+
+static void add_f32_rows(float *sum, const void *const *rows, const float *weights, int64_t count,
+                         int64_t n) {
+    add_rows(MOE_F32, sum, rows, weights, count, n);
+}
+
+static void add_f16_rows(float *sum, const void *const *rows, const float *weights, int64_t count,
+                         int64_t n) {
+    add_rows(MOE_F16, sum, rows, weights, count, n);
+}
+
+static void add_bf16_rows(float *sum, const void *const *rows, const float *weights, int64_t count,
+                          int64_t n) {
+    add_rows(MOE_BF16, sum, rows, weights, count, n);
+}
+
+/* The comparisons are false for NaN, which therefore passes through. */
+static void activate(const moe_activation_params *params, const float *gate, float *up, int64_t n) {
+    float limit = params->limit;
+    for (int64_t i = 0; i < n; i++) {
+        if (params->kind == MOE_ACT_RELU2) {
+            up[i] = up[i] < 0 ? 0 : up[i] * up[i];
+            continue;
+        }
+        float g = gate[i] > limit ? limit : gate[i];
+        float u = fabsf(up[i]) > limit ? copysignf(limit, up[i]) : up[i];
+        float slope = params->kind == MOE_ACT_GEGLU ? MOE_GELU_LINEAR + MOE_GELU_CUBIC * g * g
+                                                    : params->alpha;
+        up[i] = g / (1 + expf(-slope * g)) * (u + params->up_offset);
+    }
+}
+
+void moe_portable_install_rows(moe_kernels *kernels) {
+    kernels->load[MOE_F32] = load_f32;
+    kernels->load[MOE_F16] = load_f16;
+    kernels->load[MOE_BF16] = load_bf16;
+    kernels->load[MOE_F8_E4M3] = load_e4m3;
+    kernels->load[MOE_F8_E5M2] = load_e5m2;
+    kernels->store[MOE_F32] = store_f32;
+    kernels->store[MOE_F16] = store_f16;
+    kernels->store[MOE_BF16] = store_bf16;
+    kernels->store[MOE_F8_E4M3] = store_e4m3;
+    kernels->store[MOE_F8_E5M2] = store_e5m2;
+    kernels->add_rows[MOE_F32] = add_f32_rows;
+    kernels->add_rows[MOE_F16] = add_f16_rows;
+    kernels->add_rows[MOE_BF16] = add_bf16_rows;
+    kernels->activate = activate;
+}

@@ -1,0 +1,23 @@
+/* Dtypes and strides stop here: drivers see a tensor's positions as packed f32. */
+#ifndef MOE_OPS_FLOATS_H
+#define MOE_OPS_FLOATS_H
+
+#include "core/tensor.h"
+#include "kernels/kernels.h"
+
+void moe_load_floats(const moe_kernels *kernels, const moe_tensor *t, int64_t first, int64_t count,
+                     float *to);
+void moe_store_floats(const moe_kernels *kernels, const moe_tensor *t, int64_t first, int64_t count,
+                      const float *from);
+
+/* sum += the tensor's positions. */
+void moe_add_floats(const moe_kernels *kernels, const moe_tensor *t, int64_t first, int64_t count,
+                    float *sum);
+
+/* sum += weight * row. */
+static inline void moe_add_scaled(const moe_kernels *kernels, float *sum, const float *row,
+                                  float weight, int64_t n) {
+    kernels->add_rows[MOE_F32](sum, (const void *const[]){row}, &weight, 1, n);
+}
+
+#endif

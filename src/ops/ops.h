@@ -1,0 +1,30 @@
+/* The threaded drivers. Each takes arguments that api/ has checked, and returns false, with nothing
+ * written, only if it cannot get its scratch. reference/reference.h has their twins. */
+#ifndef MOE_OPS_OPS_H
+#define MOE_OPS_OPS_H
+
+#include "core/call.h"
+#include "core/plans.h"
+#include "formats/projection.h"
+
+bool moe_run_convert(moe_call *call, const moe_convert_args *args);
+
+/* counts[e] = the slots that name e, in scratch. */
+int32_t *moe_run_count(moe_call *call, const moe_slots *slots, int64_t experts);
+bool moe_run_assign_pos(moe_call *call, const moe_assign_pos_args *args, const moe_slots *slots);
+bool moe_run_permute(moe_call *call, const moe_token_permute_args *args, const moe_slots *slots);
+/* Here the slots hold row_map. */
+bool moe_run_unpermute(moe_call *call, const moe_token_unpermute_args *args,
+                       const moe_slots *slots);
+
+bool moe_run_dequantize(moe_call *call, const moe_projection *weight, const moe_tensor *out);
+/* `source` is [E, N, K], and `importance` is [E, K] or absent. */
+bool moe_run_quantize(moe_call *call, const moe_tensor *source, const moe_tensor *importance,
+                      const moe_projection *weight);
+
+bool moe_run_expert_ffn(moe_call *call, const moe_expert_ffn_args *args,
+                        const moe_row_groups *groups);
+/* The ids have been through expert_map. */
+bool moe_run_layer(moe_call *call, const moe_layer_args *args, const moe_slots *slots);
+
+#endif

@@ -1,0 +1,18 @@
+#include "reference/elements.h"
+#include "reference/reference.h"
+
+bool moe_reference_dequantize(moe_call *call, const moe_projection *weight, const moe_tensor *out) {
+    int64_t n = weight->first.n, k = weight->first.k;
+    float *column = moe_scratch(call, k, sizeof *column);
+    if (!column)
+        return false;
+    for (int64_t expert = 0; expert < weight->experts; expert++) {
+        moe_matrix matrix = moe_expert_matrix(weight, expert);
+        for (int64_t c = 0; c < n; c++) {
+            matrix.format->decode(&matrix, (moe_range){c, c + 1}, (moe_range){0, k}, column, k);
+            for (int64_t i = 0; i < k; i++)
+                moe_set_real(out, (expert * n + c) * k + i, column[i]);
+        }
+    }
+    return true;
+}

@@ -1,0 +1,58 @@
+#include "reference/expert.h"
+
+#include "reference/elements.h"
+
+bool moe_expert_buffers_init(moe_expert_buffers *buffers, moe_call *call,
+                             const moe_experts *experts) {
+    int64_t h = experts->hidden, width = experts->max_width;
+    double *rows = moe_scratch(call, 3 * h + width, sizeof(double));
+    float *column = rows ? moe_scratch(call, moe_max(h, width), sizeof(float)) : NULL;
+    if (!column)
+        return false;
+    *buffers = (moe_expert_buffers){rows, rows + h, rows + 2 * h, rows + 3 * h, column};
+    return true;
+}
+
+/* Output n of a projection, with its bias. */
+static double project(const moe_projection *projection, int64_t expert, int64_t n,
+                      const double *input, float *column) {
+    moe_matrix matrix = moe_expert_matrix(projection, expert);
+    matrix.format->decode(&matrix, (moe_range){n, n + 1}, (moe_range){0, matrix.k}, column,
+                          matrix.k);
+    double sum = 0;
+    for (int64_t i = 0; i < matrix.k; i++)
+        sum += input[i] * column[i];
+    const moe_plane *bias = &matrix.parts[MOE_PART_BIAS];
+    if (bias->dtype != MOE_NONE)
+        sum += moe_decode_real(bias->dtype, (const char *)bias->data +
+                                                n * bias->stride * moe_element_size(bias->dtype));
+    return sum;
+}
+
+static double activate(const moe_activation_params *params, double gate, double up) {
+    if (isnan(gate) || isnan(up))
+        return NAN;
+    if (params->kind == MOE_ACT_RELU2)
+        return fmax(up, 0) * fmax(up, 0);
+    double g = fmin(gate, params->limit);
+    double u = fmin(fmax(up, -params->limit), params->limit) + params->up_offset;
+    if (params->kind == MOE_ACT_SWIGLU)
+        return g / (1 + exp(-params->alpha * g)) * u;
+    double pi = acos(-1);
+    return g / 2 * (1 + tanh(sqrt(2 / pi) * (g + 0.044715 * g * g * g))) * u;
+}
+
+void moe_reference_expert(const moe_experts *experts, int64_t expert, const moe_tensor *x,
+                          int64_t row, const moe_expert_buffers *buffers) {
+    const moe_bank *bank = moe_bank_of(experts, expert);
+    int64_t e = expert - bank->first_expert;
+    for (int64_t h = 0; h < experts->hidden; h++)
+        buffers->x[h] = moe_get_real(x, row * experts->hidden + h);
+    for (int64_t i = 0; i < bank->width; i++) {
+        double gate = bank->gated ? project(&bank->gate, e, i, buffers->x, buffers->column) : 0;
+        double up = project(&bank->up, e, bank->up_column + i, buffers->x, buffers->column);
+        buffers->hidden[i] = activate(&experts->activation, gate, up);
+    }
+    for (int64_t h = 0; h < experts->hidden; h++)
+        buffers->y[h] = project(&bank->down, e, h, buffers->hidden, buffers->column);
+}

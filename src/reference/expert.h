@@ -1,0 +1,21 @@
+/* One expert on one row. */
+#ifndef MOE_REFERENCE_EXPERT_H
+#define MOE_REFERENCE_EXPERT_H
+
+#include "core/call.h"
+#include "formats/projection.h"
+
+typedef struct moe_expert_buffers {
+    double *x, *y, *sum; /* [H]; `sum` is the caller's */
+    double *hidden;
+    float *column;
+} moe_expert_buffers;
+
+bool moe_expert_buffers_init(moe_expert_buffers *buffers, moe_call *call,
+                             const moe_experts *experts);
+
+/* buffers->y = down(act(gate(x), up(x))), where x is that row of the tensor. */
+void moe_reference_expert(const moe_experts *experts, int64_t expert, const moe_tensor *x,
+                          int64_t row, const moe_expert_buffers *buffers);
+
+#endif

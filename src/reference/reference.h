@@ -1,0 +1,27 @@
+/* The formulas as plain serial loops, in double. They share no arithmetic with the drivers and the
+ * kernels, so that they can judge them; only a format's scalar decoder, which defines the format,
+ * is common. Arguments and results are those of the twins in ops/ops.h. */
+#ifndef MOE_REFERENCE_REFERENCE_H
+#define MOE_REFERENCE_REFERENCE_H
+
+#include "core/call.h"
+#include "core/plans.h"
+#include "formats/projection.h"
+
+bool moe_reference_convert(moe_call *call, const moe_convert_args *args);
+
+int32_t *moe_reference_count(moe_call *call, const moe_slots *slots, int64_t experts);
+bool moe_reference_assign_pos(moe_call *call, const moe_assign_pos_args *args,
+                              const moe_slots *slots);
+bool moe_reference_permute(moe_call *call, const moe_token_permute_args *args,
+                           const moe_slots *slots);
+bool moe_reference_unpermute(moe_call *call, const moe_token_unpermute_args *args,
+                             const moe_slots *slots);
+
+bool moe_reference_dequantize(moe_call *call, const moe_projection *weight, const moe_tensor *out);
+
+bool moe_reference_expert_ffn(moe_call *call, const moe_expert_ffn_args *args,
+                              const moe_row_groups *groups);
+bool moe_reference_layer(moe_call *call, const moe_layer_args *args, const moe_slots *slots);
+
+#endif
