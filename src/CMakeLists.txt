@@ -1,21 +1,32 @@
 file(GLOB sources CONFIGURE_DEPENDS
      api/*.c core/*.c formats/*.c ops/*.c reference/*.c kernels/*.c kernels/portable/*.c)
 
-# ISA flags go on single files, so that the rest of the library runs on any CPU of its architecture.
-function(moeops_add_isa folder)
-  file(GLOB files CONFIGURE_DEPENDS kernels/${folder}/*.c)
-  set_source_files_properties(${files} PROPERTIES COMPILE_OPTIONS "${ARGN}")
+# Compiles kernels/FOLDER/FILES and kernels/simd/SHARED for one ISA. Its flags go on those files
+# alone, so that the rest of the library runs on any CPU of its architecture.
+function(moeops_add_isa name)
+  cmake_parse_arguments(PARSE_ARGV 1 isa "" "FOLDER" "FILES;SHARED;FLAGS")
+  list(TRANSFORM isa_FILES PREPEND kernels/${isa_FOLDER}/ OUTPUT_VARIABLE files)
+  foreach(shared IN LISTS isa_SHARED)
+    set(file ${CMAKE_CURRENT_BINARY_DIR}/${name}/${shared})
+    file(CONFIGURE OUTPUT ${file} CONTENT
+         "#include \"kernels/${isa_FOLDER}/isa.h\"\n#include \"kernels/simd/${shared}\" // NOLINT\n")
+    list(APPEND files ${file})
+  endforeach()
+  set_source_files_properties(${files} PROPERTIES
+    COMPILE_OPTIONS "${isa_FLAGS}" COMPILE_DEFINITIONS MOE_ISA=${name})
   set(sources ${sources} ${files} PARENT_SCOPE)
 endfunction()
+
+file(GLOB simd CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/kernels/simd kernels/simd/*.c)
 
 include(CheckSymbolExists)
 check_symbol_exists(__x86_64__ "" MOEOPS_X86_64)
 if(MOEOPS_X86_64)
   set(avx2 -mavx2 -mfma -mf16c)
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512vl -mavx512dq -mavx512vnni)
-  moeops_add_isa(avx2 ${avx2})
-  moeops_add_isa(avx512 ${avx512})
-  moeops_add_isa(avx512/vbmi ${avx512} -mavx512vbmi -mavx512vbmi2)
+  moeops_add_isa(avx2 FOLDER avx2 FILES install.c SHARED ${simd} FLAGS ${avx2})
+  moeops_add_isa(avx512 FOLDER avx512 FILES install.c SHARED ${simd} FLAGS ${avx512})
+  moeops_add_isa(avx512_vbmi FOLDER avx512 SHARED wint2.c FLAGS ${avx512} -mavx512vbmi)
 endif()
 
 add_library(moeops ${sources})

@@ -58,6 +58,12 @@ typedef struct moe_kernels {
     moe_matmul matmul[MOE_PRECISION_COUNT][MOE_LAYOUT_COUNT];
 } moe_kernels;
 
+/* The table entry of a kernel that reads plain f32 activations. */
+static inline moe_matmul moe_f32_matmul(const moe_kernels *kernels,
+                                        void (*run)(const moe_matmul_job *job)) {
+    return (moe_matmul){kernels->store[MOE_F32], MOE_UNIT * sizeof(float), run};
+}
+
 typedef struct moe_backend {
     const char *name;
     moe_cpu_features needs;

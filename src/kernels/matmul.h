@@ -72,6 +72,12 @@ typedef struct moe_matmul_job {
     void *scratch;
 } moe_matmul_job;
 
+static inline void moe_clear_results(const moe_matmul_job *job) {
+    for (int64_t r = 0; r < job->row_count; r++)
+        memset(job->out + r * job->out_stride, 0,
+               (size_t)moe_round_up(job->columns, MOE_STRIP) * sizeof(float));
+}
+
 typedef struct moe_matmul {
     /* Turns n activations, a whole number of units and of blocks, into what `run` reads. The last
      * unit of a row is padded with zeros. */

@@ -1,5 +1,6 @@
-#include "kernels/kernels.h"
-void moe_install_avx2(moe_kernels *k, moe_cpu_features cpu) {
-    (void)k;
+#include "kernels/simd/install.h"
+
+void moe_install_avx2(moe_kernels *kernels, moe_cpu_features cpu) {
     (void)cpu;
+    install_shared_kernels(kernels);
 }

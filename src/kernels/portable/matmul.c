@@ -29,6 +29,5 @@ static void run_f32(const moe_matmul_job *job) {
 
 void moe_portable_install_matmul(moe_kernels *kernels) {
     for (int precision = 0; precision < MOE_PRECISION_COUNT; precision++)
-        kernels->matmul[precision][MOE_LAYOUT_F32] =
-            (moe_matmul){kernels->store[MOE_F32], MOE_UNIT * sizeof(float), run_f32};
+        kernels->matmul[precision][MOE_LAYOUT_F32] = moe_f32_matmul(kernels, run_f32);
 }

@@ -1,0 +1,149 @@
+/* AVX2, FMA and F16C under the names that simd/vector.h lists. */
+#ifndef MOE_KERNELS_AVX2_ISA_H
+#define MOE_KERNELS_AVX2_ISA_H
+
+#include <immintrin.h>
+
+#define VECTOR_BYTES 32
+#include "kernels/simd/types.h"
+
+/* For sixteen registers. */
+#define TILE_ROWS 3
+#define TILE_VECTORS 2
+#define FUSED_ROWS 4
+#define DENSE_ROWS 4
+#define DENSE_COLUMNS 3
+#define EXACT_ROWS 2
+
+MOE_INLINE vf vf_set(float value) {
+    return _mm256_set1_ps(value);
+}
+
+MOE_INLINE vi vi_set(int32_t value) {
+    return (vi)_mm256_set1_epi32(value);
+}
+
+MOE_INLINE vf vf_fma(vf a, vf b, vf c) {
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+MOE_INLINE vf vf_min(vf a, vf b) {
+    return _mm256_min_ps(a, b);
+}
+
+MOE_INLINE vf vf_max(vf a, vf b) {
+    return _mm256_max_ps(a, b);
+}
+
+MOE_INLINE vi vi_min(vi a, vi b) {
+    return (vi)_mm256_min_epi32((__m256i)a, (__m256i)b);
+}
+
+MOE_INLINE vi vi_max(vi a, vi b) {
+    return (vi)_mm256_max_epi32((__m256i)a, (__m256i)b);
+}
+
+MOE_INLINE vi vi_round(vf v) {
+    return (vi)_mm256_cvtps_epi32(v);
+}
+
+MOE_INLINE vi vi_trunc(vf v) {
+    return (vi)_mm256_cvttps_epi32(v);
+}
+
+MOE_INLINE vi vi_floor(vf v) {
+    return vi_trunc(_mm256_floor_ps(v));
+}
+
+MOE_INLINE float vf_sum(vf v) {
+    __m128 x = _mm_add_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1));
+    x = _mm_add_ps(x, _mm_movehl_ps(x, x));
+    return _mm_cvtss_f32(_mm_add_ss(x, _mm_movehdup_ps(x)));
+}
+
+MOE_INLINE int32_t vi_largest(vi v) {
+    __m128i x =
+        _mm_max_epi32(_mm256_castsi256_si128((__m256i)v), _mm256_extracti128_si256((__m256i)v, 1));
+    x = _mm_max_epi32(x, _mm_shuffle_epi32(x, 0x4e));
+    return _mm_cvtsi128_si32(_mm_max_epi32(x, _mm_shuffle_epi32(x, 0xb1)));
+}
+
+MOE_INLINE vi vi_load_u8(const void *from) {
+    return (vi)_mm256_cvtepu8_epi32(_mm_loadu_si64(from));
+}
+
+MOE_INLINE vi vi_load_u16(const void *from) {
+    return (vi)_mm256_cvtepu16_epi32(_mm_loadu_si128(from));
+}
+
+MOE_INLINE vf vf_load_f16(const void *from) {
+    return _mm256_cvtph_ps(_mm_loadu_si128(from));
+}
+
+MOE_INLINE __m128i narrow_to_u16(vi v) {
+    return _mm_packus_epi32(_mm256_castsi256_si128((__m256i)v),
+                            _mm256_extracti128_si256((__m256i)v, 1));
+}
+
+MOE_INLINE void vi_store_u8(void *to, vi v) {
+    _mm_storeu_si64(to, _mm_packus_epi16(narrow_to_u16(v), narrow_to_u16(v)));
+}
+
+MOE_INLINE void vi_store_u16(void *to, vi v) {
+    _mm_storeu_si128(to, narrow_to_u16(v));
+}
+
+MOE_INLINE void vf_store_f16(void *to, vf v) {
+    _mm_storeu_si128(to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
+MOE_INLINE vu16 vu16_join(vu16 low, vu16 high) {
+    return (vu16)_mm256_blendv_epi8((__m256i)high, (__m256i)low, _mm256_set1_epi16(0xff));
+}
+
+MOE_INLINE vu vu_join(vu low, vu high) {
+    return (vu)_mm256_blend_epi16((__m256i)low, (__m256i)high, 0xaa);
+}
+
+MOE_INLINE void pack_unit(int8_t *to, const vi *v, const uint8_t order[16]) {
+    __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32((__m256i)v[0], (__m256i)v[1]),
+                                       _mm256_packs_epi32((__m256i)v[2], (__m256i)v[3]));
+    bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+    if (order)
+        bytes = _mm256_shuffle_epi8(
+            bytes, _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)order)));
+    _mm256_storeu_si256((void *)to, bytes);
+}
+
+/* vpmaddubsw leaves two 16-bit sums in a lane, and widening them costs as much again, so they are
+ * kept narrow for a whole run. They may wrap on the way: starting from -zero times their
+ * activations, they end as sums of (q - zero) * a, which fit while
+ * reach * 127 * run / 2 <= 32767. */
+MOE_INLINE int dot_run(int8_format f) {
+    return f.reach <= 16 && f.group >= 32 ? 32 : 16;
+}
+
+MOE_INLINE int32_t dot_start(int8_format f, int32_t low_sum, int32_t high_sum) {
+    return (int32_t)((uint32_t)(-f.zero * high_sum) << 16 | (uint16_t)(-f.zero * low_sum));
+}
+
+MOE_INLINE vi dot_weights(int8_format f, vi quads) {
+    (void)f;
+    return quads;
+}
+
+MOE_INLINE vi dot_step(int8_format f, vi partial, vi weights, vi activations) {
+    (void)f;
+    partial = (vi)_mm256_add_epi16((__m256i)partial,
+                                   _mm256_maddubs_epi16((__m256i)weights, (__m256i)activations));
+    /* Left free to reassociate, compilers put off the additions and run out of registers. */
+    __asm__("" : "+x"(partial));
+    return partial;
+}
+
+MOE_INLINE vi dot_end(int8_format f, vi partial) {
+    (void)f;
+    return (vi)_mm256_madd_epi16((__m256i)partial, _mm256_set1_epi16(1));
+}
+
+#endif

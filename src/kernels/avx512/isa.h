@@ -1,0 +1,145 @@
+/* AVX-512 F, BW, VL, DQ and VNNI under the names that simd/vector.h lists. */
+#ifndef MOE_KERNELS_AVX512_ISA_H
+#define MOE_KERNELS_AVX512_ISA_H
+
+#include <immintrin.h>
+
+#define VECTOR_BYTES 64
+#include "kernels/simd/types.h"
+
+/* For thirty-two registers. */
+#define TILE_ROWS 6
+#define TILE_VECTORS 4
+#define FUSED_ROWS 4
+#define DENSE_ROWS 6
+#define DENSE_COLUMNS 4
+#define EXACT_ROWS 4
+
+MOE_INLINE vf vf_set(float value) {
+    return _mm512_set1_ps(value);
+}
+
+MOE_INLINE vi vi_set(int32_t value) {
+    return (vi)_mm512_set1_epi32(value);
+}
+
+MOE_INLINE vf vf_fma(vf a, vf b, vf c) {
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+MOE_INLINE vf vf_min(vf a, vf b) {
+    return _mm512_min_ps(a, b);
+}
+
+MOE_INLINE vf vf_max(vf a, vf b) {
+    return _mm512_max_ps(a, b);
+}
+
+MOE_INLINE vi vi_min(vi a, vi b) {
+    return (vi)_mm512_min_epi32((__m512i)a, (__m512i)b);
+}
+
+MOE_INLINE vi vi_max(vi a, vi b) {
+    return (vi)_mm512_max_epi32((__m512i)a, (__m512i)b);
+}
+
+MOE_INLINE vi vi_round(vf v) {
+    return (vi)_mm512_cvtps_epi32(v);
+}
+
+MOE_INLINE vi vi_trunc(vf v) {
+    return (vi)_mm512_cvttps_epi32(v);
+}
+
+MOE_INLINE vi vi_floor(vf v) {
+    return (vi)_mm512_cvt_roundps_epi32(v, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+}
+
+MOE_INLINE float vf_sum(vf v) {
+    return _mm512_reduce_add_ps(v);
+}
+
+MOE_INLINE int32_t vi_largest(vi v) {
+    return _mm512_reduce_max_epi32((__m512i)v);
+}
+
+MOE_INLINE vi vi_load_u8(const void *from) {
+    return (vi)_mm512_cvtepu8_epi32(_mm_loadu_si128(from));
+}
+
+MOE_INLINE vi vi_load_u16(const void *from) {
+    return (vi)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
+}
+
+MOE_INLINE vf vf_load_f16(const void *from) {
+    return _mm512_cvtph_ps(_mm256_loadu_si256(from));
+}
+
+MOE_INLINE void vi_store_u8(void *to, vi v) {
+    _mm_storeu_si128(to, _mm512_cvtepi32_epi8((__m512i)v));
+}
+
+MOE_INLINE void vi_store_u16(void *to, vi v) {
+    _mm256_storeu_si256(to, _mm512_cvtepi32_epi16((__m512i)v));
+}
+
+MOE_INLINE void vf_store_f16(void *to, vf v) {
+    _mm256_storeu_si256(to, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
+MOE_INLINE vu16 vu16_join(vu16 low, vu16 high) {
+    return (vu16)_mm512_mask_blend_epi8(0xaaaaaaaaaaaaaaaa, (__m512i)low, (__m512i)high);
+}
+
+MOE_INLINE vu vu_join(vu low, vu high) {
+    return (vu)_mm512_mask_blend_epi16(0xaaaaaaaa, (__m512i)low, (__m512i)high);
+}
+
+MOE_INLINE void pack_unit(int8_t *to, const vi *v, const uint8_t order[16]) {
+    UNROLL
+    for (int64_t half = 0; half < 2; half++) {
+        __m128i bytes = _mm512_cvtsepi32_epi8((__m512i)v[half]);
+        if (order)
+            bytes = _mm_shuffle_epi8(bytes, _mm_loadu_si128((const void *)order));
+        _mm_storeu_si128((void *)(to + 16 * half), bytes);
+    }
+}
+
+/* vpdpbusd sums in 32 bits, so a run is a whole group. */
+MOE_INLINE int dot_run(int8_format f) {
+    return f.group;
+}
+
+MOE_INLINE int32_t dot_start(int8_format f, int32_t low_sum, int32_t high_sum) {
+    return -f.zero * (low_sum + high_sum);
+}
+
+MOE_INLINE vi dot_weights(int8_format f, vi quads) {
+    (void)f;
+    return quads;
+}
+
+MOE_INLINE vi dot_step(int8_format f, vi partial, vi weights, vi activations) {
+    (void)f;
+    /* Around the intrinsic, gcc copies the accumulator to another register and back. */
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(partial) : "v"(weights), "v"(activations));
+    return partial;
+}
+
+MOE_INLINE vi dot_end(int8_format f, vi partial) {
+    (void)f;
+    return partial;
+}
+
+#ifdef __AVX512VBMI__
+
+/* The four WINT2 windows of each lane's code, one to a byte, in the order of their inputs. */
+#define HAS_WINT2_WINDOWS 1
+MOE_INLINE vi wint2_windows(vi codes) {
+    __m512i offsets = _mm512_set1_epi64(0x2023262900030609);
+    return (vi)_mm512_multishift_epi64_epi8(offsets, (__m512i)codes) & 0x3f3f3f3f;
+}
+
+#endif
+
+#endif

@@ -1,0 +1,25 @@
+/* Each file of this folder adds its kernels to the table, under a name of its own for each ISA. */
+#ifndef MOE_KERNELS_SIMD_INSTALL_H
+#define MOE_KERNELS_SIMD_INSTALL_H
+
+#include "kernels/kernels.h"
+
+#define ISA_PASTE(isa, name) moe_##isa##_##name
+#define ISA_EXPAND(isa, name) ISA_PASTE(isa, name)
+#define ISA_NAME(name) ISA_EXPAND(MOE_ISA, name)
+
+void ISA_NAME(install_rows)(moe_kernels *kernels);
+void ISA_NAME(install_nearest)(moe_kernels *kernels);
+void ISA_NAME(install_dense)(moe_kernels *kernels);
+void ISA_NAME(install_wint2)(moe_kernels *kernels);
+void ISA_NAME(install_wint2_exact)(moe_kernels *kernels);
+
+static inline void install_shared_kernels(moe_kernels *kernels) {
+    ISA_NAME(install_rows)(kernels);
+    ISA_NAME(install_nearest)(kernels);
+    ISA_NAME(install_dense)(kernels);
+    ISA_NAME(install_wint2)(kernels);
+    ISA_NAME(install_wint2_exact)(kernels);
+}
+
+#endif

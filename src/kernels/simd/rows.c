@@ -1,0 +1,121 @@
+/* Element-wise kernels. */
+#include "kernels/simd/vector.h"
+
+/* Vectors that add_rows keeps in registers while it goes through the rows. */
+#define SUM_VECTORS 8
+
+MOE_INLINE void convert(moe_dtype to_dtype, void *to, moe_dtype from_dtype, const void *from,
+                        int64_t n) {
+    int64_t i = 0;
+    for (; i + LANES <= n; i += LANES)
+        vf_store_as(to_dtype, to, i, vf_load_as(from_dtype, from, i));
+    if (i < n)
+        vf_store_some(to_dtype, to, i, n - i, vf_load_some(from_dtype, from, i, n - i));
+}
+
+/* `vectors` vectors from element i on, of `lanes` elements each. */
+MOE_INLINE void add_vectors(moe_dtype dtype, float *sum, const void *const *rows,
+                            const float *weights, int64_t count, int64_t i, int vectors,
+                            int64_t lanes) {
+    vf sums[SUM_VECTORS];
+    UNROLL
+    for (int v = 0; v < vectors; v++)
+        sums[v] = vf_load_some(MOE_F32, sum, i + v * LANES, lanes);
+    for (int64_t j = 0; j < count; j++) {
+        UNROLL
+        for (int v = 0; v < vectors; v++)
+            sums[v] = vf_fma(vf_load_some(dtype, rows[j], i + v * LANES, lanes), vf_set(weights[j]),
+                             sums[v]);
+    }
+    UNROLL
+    for (int v = 0; v < vectors; v++)
+        vf_store_some(MOE_F32, sum, i + v * LANES, lanes, sums[v]);
+}
+
+MOE_INLINE void add_rows(moe_dtype dtype, float *sum, const void *const *rows, const float *weights,
+                         int64_t count, int64_t n) {
+    int64_t i = 0;
+    for (; i + SUM_VECTORS * LANES <= n; i += SUM_VECTORS * LANES)
+        add_vectors(dtype, sum, rows, weights, count, i, SUM_VECTORS, LANES);
+    for (; i < n; i += LANES)
+        add_vectors(dtype, sum, rows, weights, count, i, 1, n - i);
+}
+
+static void load_f32(float *to, const void *from, int64_t n) {
+    convert(MOE_F32, to, MOE_F32, from, n);
+}
+
+static void store_f32(void *to, const float *from, int64_t n) {
+    convert(MOE_F32, to, MOE_F32, from, n);
+}
+
+static void add_f32_rows(float *sum, const void *const *rows, const float *weights, int64_t count,
+                         int64_t n) {
+    add_rows(MOE_F32, sum, rows, weights, count, n);
+}
+
+static void load_f16(float *to, const void *from, int64_t n) {
+    convert(MOE_F32, to, MOE_F16, from, n);
+}
+
+static void store_f16(void *to, const float *from, int64_t n) {
+    convert(MOE_F16, to, MOE_F32, from, n);
+}
+
+static void add_f16_rows(float *sum, const void *const *rows, const float *weights, int64_t count,
+                         int64_t n) {
+    add_rows(MOE_F16, sum, rows, weights, count, n);
+}
+
+static void load_bf16(float *to, const void *from, int64_t n) {
+    convert(MOE_F32, to, MOE_BF16, from, n);
+}
+
+static void store_bf16(void *to, const float *from, int64_t n) {
+    convert(MOE_BF16, to, MOE_F32, from, n);
+}
+
+static void add_bf16_rows(float *sum, const void *const *rows, const float *weights, int64_t count,
+                          int64_t n) {
+    add_rows(MOE_BF16, sum, rows, weights, count, n);
+}
+
+MOE_INLINE void activate_vector(moe_activation_params params, const float *gate, float *up,
+                                int64_t i, int64_t lanes) {
+    vf u = vf_load_some(MOE_F32, up, i, lanes);
+    if (params.kind == MOE_ACT_RELU2) {
+        u = vf_max(vf_set(0), u);
+        vf_store_some(MOE_F32, up, i, lanes, u * u);
+        return;
+    }
+    vf limit = vf_set(params.limit), g = vf_min(limit, vf_load_some(MOE_F32, gate, i, lanes));
+    u = vf_min(limit, vf_max(-limit, u)) + params.up_offset;
+    vf slope = params.kind == MOE_ACT_GEGLU
+                   ? vf_fma(g * g, vf_set(-MOE_GELU_CUBIC), vf_set(-MOE_GELU_LINEAR))
+                   : vf_set(-params.alpha);
+    /* Below e^-80 the sum with 1 is the same, and subnormals would be slow. */
+    vf e = vf_exp(vf_max(vf_set(-80), slope * g));
+    vf_store_some(MOE_F32, up, i, lanes, g / (e + 1) * u);
+}
+
+static void activate(const moe_activation_params *params, const float *gate, float *up, int64_t n) {
+    moe_activation_params copy = *params;
+    int64_t i = 0;
+    for (; i + LANES <= n; i += LANES)
+        activate_vector(copy, gate, up, i, LANES);
+    if (i < n)
+        activate_vector(copy, gate, up, i, n - i);
+}
+
+void ISA_NAME(install_rows)(moe_kernels *kernels) {
+    kernels->load[MOE_F32] = load_f32;
+    kernels->load[MOE_F16] = load_f16;
+    kernels->load[MOE_BF16] = load_bf16;
+    kernels->store[MOE_F32] = store_f32;
+    kernels->store[MOE_F16] = store_f16;
+    kernels->store[MOE_BF16] = store_bf16;
+    kernels->add_rows[MOE_F32] = add_f32_rows;
+    kernels->add_rows[MOE_F16] = add_f16_rows;
+    kernels->add_rows[MOE_BF16] = add_bf16_rows;
+    kernels->activate = activate;
+}

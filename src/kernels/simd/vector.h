@@ -1,0 +1,119 @@
+/* The kernels in this folder are compiled once for each ISA, after its isa.h, with MOE_ISA naming
+ * it. An isa.h defines:
+ *
+ *   vf_set, vi_set                 one value in every lane
+ *   vf_fma(a, b, c)                a * b + c, fused
+ *   vf_min(a, b), vf_max           NaN where b is NaN
+ *   vi_min, vi_max
+ *   vi_round, vi_trunc, vi_floor   to integers; anything for values out of range
+ *   vf_sum, vi_largest             across the lanes
+ *   vi_load_u8, vi_load_u16, vf_load_f16      LANES packed elements, widened
+ *   vi_store_u8, vi_store_u16, vf_store_f16   the reverse, for lanes that fit
+ *   vu16_join(low, high)           each 16-bit lane's low byte from one, its high from the other
+ *   vu_join(low, high)             the same for the halves of 32-bit lanes
+ *   pack_unit                      32 lanes to int8 (int8.h)
+ *   dot_run, dot_start, dot_weights, dot_step, dot_end   the integer dot product (int8.h)
+ *   TILE_ROWS, TILE_VECTORS, FUSED_ROWS, DENSE_ROWS, DENSE_COLUMNS, EXACT_ROWS   block sizes
+ *
+ * This header builds the rest on those. */
+#ifndef MOE_KERNELS_SIMD_VECTOR_H
+#define MOE_KERNELS_SIMD_VECTOR_H
+
+#include "kernels/simd/install.h"
+
+MOE_INLINE vi vi_load(const void *from) {
+    vi v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+MOE_INLINE vf vf_load(const void *from) {
+    vf v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+MOE_INLINE void vf_store(void *to, vf v) {
+    memcpy(to, &v, sizeof v);
+}
+
+MOE_INLINE vf vf_from_int(vi v) {
+    return __builtin_convertvector(v, vf);
+}
+
+/* `mask` is a comparison's result. */
+MOE_INLINE vi vi_select(vi mask, vi if_set, vi if_clear) {
+    return (if_set & mask) | (if_clear & ~mask);
+}
+
+MOE_INLINE vi vi_magnitude(vf v) {
+    return (vi)v & (int32_t)MOE_F32_MAGNITUDE;
+}
+
+/* Elements i to i + LANES - 1 of an array of F32, F16 or BF16. */
+MOE_INLINE vf vf_load_as(moe_dtype dtype, const void *from, int64_t i) {
+    if (dtype == MOE_F32)
+        return vf_load((const float *)from + i);
+    const uint16_t *narrow = (const uint16_t *)from + i;
+    return dtype == MOE_F16 ? vf_load_f16(narrow) : (vf)((vu)vi_load_u16(narrow) << 16);
+}
+
+MOE_INLINE void vf_store_as(moe_dtype dtype, void *to, int64_t i, vf v) {
+    if (dtype == MOE_F32) {
+        vf_store((float *)to + i, v);
+    } else if (dtype == MOE_F16) {
+        vf_store_f16((uint16_t *)to + i, v);
+    } else {
+        vu bits = (vu)v, rounded = bits + 0x7fff + (bits >> 16 & 1);
+        vi nan = vi_magnitude(v) > (int32_t)MOE_F32_INFINITY;
+        vu chosen = (vu)vi_select(nan, (vi)(bits | 0x400000), (vi)rounded);
+        vi_store_u16((uint16_t *)to + i, (vi)(chosen >> 16));
+    }
+}
+
+/* The same for the first n elements, if there are fewer; other lanes load as zero. A tail goes
+ * through the same arithmetic as the rest of its array, and so gets the same bits. */
+MOE_INLINE vf vf_load_some(moe_dtype dtype, const void *from, int64_t i, int64_t n) {
+    if (n >= LANES)
+        return vf_load_as(dtype, from, i);
+    vf padded = {0};
+    int64_t size = moe_element_size(dtype);
+    memcpy(&padded, (const char *)from + i * size, (size_t)(n * size));
+    return vf_load_as(dtype, &padded, 0);
+}
+
+MOE_INLINE void vf_store_some(moe_dtype dtype, void *to, int64_t i, int64_t n, vf v) {
+    if (n >= LANES) {
+        vf_store_as(dtype, to, i, v);
+        return;
+    }
+    vf padded;
+    int64_t size = moe_element_size(dtype);
+    vf_store_as(dtype, &padded, 0, v);
+    memcpy((char *)to + i * size, &padded, (size_t)(n * size));
+}
+
+/* e^x to about one unit in the last place, over the whole range; NaN stays NaN. */
+MOE_INLINE vf vf_exp(vf x) {
+    x = vf_min(vf_set(89), vf_max(vf_set(-105), x));
+    /* x = n ln 2 + r, with ln 2 in two parts so that the first product is exact. */
+    vi n = vi_round(x * 1.44269504F);
+    vf r = vf_fma(vf_from_int(n), vf_set(-0x1.62e4p-1F), x);
+    r = vf_fma(vf_from_int(n), vf_set(-0x1.7f7d1cp-20F), r);
+    /* Taylor's series; the first term left out is below 6e-9 for |r| <= ln 2 / 2. */
+    static const float terms[] = {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1, 1};
+    vf sum = vf_set(1.0F / 5040);
+    UNROLL
+    for (int i = 0; i < MOE_COUNT_OF(terms); i++)
+        sum = vf_fma(sum, r, vf_set(terms[i]));
+    /* 2^n as two factors, since n may lie outside the exponent's range. */
+    vu half = (vu)(n >> 1);
+    return sum * (vf)((half + 127) << 23) * (vf)(((vu)n - half + 127) << 23);
+}
+
+/* A hint, so the address need not be valid. */
+MOE_INLINE void prefetch(const void *base, int64_t bytes) {
+    __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)bytes), 0, 2);
+}
+
+#endif
