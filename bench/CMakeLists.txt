@@ -1,0 +1,40 @@
+# The limits are measured on OpenMP's threads.
+if(NOT MOEOPS_OPENMP)
+  return()
+endif()
+find_package(OpenMP REQUIRED COMPONENTS C)
+
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_executable(moeops-bench ${sources})
+target_link_libraries(moeops-bench PRIVATE moeops::moeops OpenMP::OpenMP_C m ${CMAKE_DL_LIBS})
+target_compile_definitions(moeops-bench PRIVATE PEER_DIRECTORY="${CMAKE_CURRENT_BINARY_DIR}")
+
+set(MOEOPS_GGML_PREFIX "" CACHE PATH "Where a shared, native ggml is installed, to compare with")
+set(MOEOPS_IK_PREFIX "" CACHE PATH "The same for the ggml of ik_llama.cpp")
+
+function(moeops_add_peer name prefix)
+  add_library(peer-${name} MODULE peers/ggml_layer.c)
+  set_target_properties(peer-${name} PROPERTIES PREFIX "" SUFFIX .so)
+  target_include_directories(peer-${name} SYSTEM PRIVATE ${prefix}/include)
+  foreach(library IN LISTS ARGN)
+    find_library(path_of_${library} ${library} PATHS ${prefix} PATH_SUFFIXES lib lib64
+                 NO_DEFAULT_PATH NO_CACHE REQUIRED)
+    target_link_libraries(peer-${name} PRIVATE ${path_of_${library}})
+  endforeach()
+  add_dependencies(moeops-bench peer-${name})
+endfunction()
+
+if(MOEOPS_GGML_PREFIX)
+  moeops_add_peer(ggml ${MOEOPS_GGML_PREFIX} ggml-cpu ggml-base)
+endif()
+if(MOEOPS_IK_PREFIX)
+  moeops_add_peer(ik ${MOEOPS_IK_PREFIX} ggml)
+  target_compile_definitions(peer-ik PRIVATE PEER_IK)
+endif()
+
+if(BUILD_TESTING)
+  add_test(NAME bench_runs COMMAND moeops-bench --shapes tiny --tokens 1,40 --rounds 1 --json
+           --contenders moeops:wint2,moeops:wint2:exact,moeops:wint2:ffn)
+  set_tests_properties(bench_runs PROPERTIES
+    PASS_REGULAR_EXPRESSION "\"T\": 40, [^\n]*\"variant\": \"ffn\", \"ms\": [0-9]")
+endif()

@@ -1,0 +1,32 @@
+/* Helpers for all of moeops-bench. */
+#ifndef BENCH_COMMON_H
+#define BENCH_COMMON_H
+
+#include <moeops/moeops.h>
+
+#define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
+/* Prints the message and exits. */
+__attribute__((format(printf, 1, 2), noreturn)) void die(const char *format, ...);
+
+/* Exits with the context's message unless the status is MOE_OK. */
+void must(const moe_context *ctx, moe_status status);
+
+/* Zeroed and aligned to a page; exits on failure. */
+void *allocate(int64_t count, size_t size);
+
+double now_ms(void);
+
+/* Sorts the values. */
+double median(double *values, int count);
+
+/* One seeded stream, so that runs are alike. */
+uint64_t random_bits(void);
+int32_t random_below(int32_t bound);
+float random_uniform(float low, float high);
+void fill_gaussian(float *values, int64_t count, float deviation);
+
+/* |found - expected| / |expected| */
+double relative_error(const float *found, const float *expected, int64_t count);
+
+#endif

@@ -1,0 +1,156 @@
+/* This library as a contender. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "entries.h"
+#include "weights.h"
+
+#define MOST_COPIES 65
+
+typedef struct ours {
+    contender base;
+    const layer_shape *shape;
+    moe_context *ctx;
+    moe_precision precision;
+    bool ffn_alone;
+    int copies, current;
+    moe_expert_bank banks[MOST_COPIES];
+    moe_experts *experts[MOST_COPIES];
+    const batch *input;
+    int32_t capacity; /* tokens that the buffers below hold */
+    float *out, *permuted, *results;
+    int32_t *row_map, *cum_count;
+} ours;
+
+moe_layer_args layer_args(const moe_experts *experts, const layer_shape *shape, const batch *input,
+                          float *out) {
+    return (moe_layer_args){
+        .experts = experts,
+        .x = MOE_TENSOR(input->x, input->tokens, shape->hidden),
+        .expert_ids = MOE_TENSOR(input->ids, input->tokens, shape->top_k),
+        .weights = MOE_TENSOR(input->weights, input->tokens, shape->top_k),
+        .out = MOE_TENSOR(out, input->tokens, shape->hidden),
+    };
+}
+
+float *expected_output(const entry_setup *setup, const moe_expert_bank *bank) {
+    moe_context *ctx = setup->reference;
+    moe_experts *experts;
+    must(ctx,
+         moe_experts_create(ctx, &(moe_experts_desc){.banks = bank, .bank_count = 1}, &experts));
+    float *out = allocate(setup->shape->hidden, sizeof *out);
+    moe_layer_args args = layer_args(experts, setup->shape, setup->probe, out);
+    must(ctx, moe_layer(ctx, &args));
+    moe_experts_destroy(experts);
+    return out;
+}
+
+static void free_buffers(ours *self) {
+    free(self->out);
+    free(self->permuted);
+    free(self->results);
+    free(self->row_map);
+    free(self->cum_count);
+}
+
+static void prepare(contender *base, const batch *input) {
+    ours *self = (ours *)base;
+    const layer_shape *shape = self->shape;
+    int64_t slots = self->ffn_alone ? (int64_t)input->tokens * shape->top_k : 0;
+    if (self->capacity < input->tokens) {
+        free_buffers(self);
+        self->capacity = input->tokens;
+        self->out = allocate((int64_t)input->tokens * shape->hidden, sizeof(float));
+        self->permuted = allocate(slots * shape->hidden, sizeof(float));
+        self->results = allocate(slots * shape->hidden, sizeof(float));
+        self->row_map = allocate(slots, sizeof(int32_t));
+        self->cum_count = allocate(shape->experts, sizeof(int32_t));
+    }
+    self->input = input;
+    self->current = (self->current + 1) % self->copies;
+    if (self->ffn_alone)
+        must(self->ctx,
+             moe_token_permute(
+                 self->ctx, &(moe_token_permute_args){
+                                .tokens = MOE_TENSOR(input->x, input->tokens, shape->hidden),
+                                .expert_ids = MOE_TENSOR(input->ids, input->tokens, shape->top_k),
+                                .permuted = MOE_TENSOR(self->permuted, slots, shape->hidden),
+                                .row_map = MOE_TENSOR(self->row_map, slots),
+                                .cum_count = MOE_TENSOR(self->cum_count, shape->experts),
+                            }));
+}
+
+static const float *run_layer(contender *base) {
+    ours *self = (ours *)base;
+    moe_layer_args args =
+        layer_args(self->experts[self->current], self->shape, self->input, self->out);
+    args.precision = self->precision;
+    must(self->ctx, moe_layer(self->ctx, &args));
+    return self->out;
+}
+
+/* wint2_expert_ffn on permuted rows. Only the first token, which is checked, is combined. */
+static const float *run_ffn(contender *base) {
+    ours *self = (ours *)base;
+    const layer_shape *shape = self->shape;
+    int64_t slots = (int64_t)self->input->tokens * shape->top_k;
+    must(self->ctx,
+         wint2_expert_ffn(self->ctx, &(wint2_expert_ffn_args){
+                                         .gate_up = self->banks[self->current].gate_up,
+                                         .down = self->banks[self->current].down,
+                                         .x = MOE_TENSOR(self->permuted, slots, shape->hidden),
+                                         .cum_count = MOE_TENSOR(self->cum_count, shape->experts),
+                                         .out = MOE_TENSOR(self->results, slots, shape->hidden),
+                                     }));
+    must(self->ctx, moe_token_unpermute(
+                        self->ctx, &(moe_token_unpermute_args){
+                                       .permuted = MOE_TENSOR(self->results, slots, shape->hidden),
+                                       .row_map = MOE_TENSOR(self->row_map, shape->top_k),
+                                       .weights = MOE_TENSOR(self->input->weights, 1, shape->top_k),
+                                       .out = MOE_TENSOR(self->out, 1, shape->hidden),
+                                   }));
+    return self->out;
+}
+
+static void destroy(contender *base) {
+    ours *self = (ours *)base;
+    for (int copy = 0; copy < self->copies; copy++) {
+        moe_experts_destroy(self->experts[copy]);
+        free(self->banks[copy].gate_up.data.data);
+        free(self->banks[copy].down.data.data);
+    }
+    free_buffers(self);
+    free(self);
+}
+
+void set_up_moeops(entry *e, const entry_setup *setup) {
+    const layer_shape *shape = setup->shape;
+    bool exact = strcmp(e->variant, "exact") == 0, ffn_alone = strcmp(e->variant, "ffn") == 0;
+    if (e->variant[0] && !exact && !ffn_alone)
+        die("moeops has no variant \"%s\"; it has exact and ffn", e->variant);
+    ours *self = allocate(1, sizeof *self);
+    self->shape = shape;
+    self->ctx = setup->ctx;
+    self->precision = exact ? MOE_PRECISION_EXACT : MOE_PRECISION_FAST;
+    self->ffn_alone = ffn_alone;
+
+    moe_expert_bank *bank = &self->banks[0];
+    bank->gate_up =
+        random_weight(setup->ctx, e->format, shape->experts, 2 * shape->width, shape->hidden);
+    bank->down = random_weight(setup->ctx, e->format, shape->experts, shape->hidden, shape->width);
+    double bytes = (double)(moe_weight_bytes(&bank->gate_up) + moe_weight_bytes(&bank->down));
+    self->copies = copies_of(bytes);
+    for (int copy = 0; copy < self->copies; copy++) {
+        if (copy > 0)
+            self->banks[copy] = (moe_expert_bank){.gate_up = copy_weight(&bank->gate_up),
+                                                  .down = copy_weight(&bank->down)};
+        moe_experts_desc desc = {.banks = &self->banks[copy], .bank_count = 1};
+        must(setup->ctx, moe_experts_create(setup->ctx, &desc, &self->experts[copy]));
+    }
+    self->base =
+        (contender){bytes / shape->experts, prepare, ffn_alone ? run_ffn : run_layer, destroy};
+    e->contender = &self->base;
+    e->expected = expected_output(setup, bank);
+    e->tolerance = exact ? 1e-5 : 2.5e-2;
+}

@@ -1,0 +1,16 @@
+/* Times whole layers. */
+#ifndef BENCH_LAYER_H
+#define BENCH_LAYER_H
+
+#include "common.h"
+
+/* The lists are separated by commas. */
+typedef struct layer_options {
+    const char *shapes, *tokens, *contenders;
+    bool skewed;
+    int rounds;
+} layer_options;
+
+void bench_layers(moe_context *ctx, const layer_options *options);
+
+#endif

@@ -1,0 +1,12 @@
+/* Random weights whose projections have about unit variance. Each lies in one block that starts at
+ * its `data`. */
+#ifndef BENCH_WEIGHTS_H
+#define BENCH_WEIGHTS_H
+
+#include <moeops/moeops.h>
+
+moe_weight random_weight(moe_context *ctx, const char *format, int32_t experts, int32_t n,
+                         int32_t k);
+moe_weight copy_weight(const moe_weight *weight);
+
+#endif
