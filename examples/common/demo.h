@@ -1,0 +1,55 @@
+/* What the larger examples share. Anything that fails here prints why and exits. */
+#ifndef EXAMPLES_DEMO_H
+#define EXAMPLES_DEMO_H
+
+#include <moeops/moeops.h>
+
+/* The relative L2 error that MOE_PRECISION_FAST stays within. */
+#define FAST_TOLERANCE 2e-2
+
+__attribute__((format(printf, 1, 2))) _Noreturn void die(const char *format, ...);
+
+/* Dies with the context's message unless the status is MOE_OK. */
+void must(const moe_context *ctx, moe_status status);
+
+/* NULL: the best backend. */
+moe_context *create_context(const char *backend);
+
+moe_experts *create_swiglu(moe_context *ctx, const moe_expert_bank *banks, int32_t bank_count);
+
+/* Zeroed memory, for free(). */
+void *allocate(int64_t count, size_t size);
+
+/* A WINT2 weight with nothing in it yet, in one block: free(weight.data.data) releases it. */
+moe_weight allocate_wint2(moe_context *ctx, int64_t experts, int64_t n, int64_t k);
+
+/* The same sequence on every run. */
+uint32_t random_below(uint32_t bound);
+float random_gaussian(void);
+
+double now_ms(void);
+
+/* Gaussian tokens, each sent to top_k different random experts with weights that sum to 1. */
+typedef struct token_batch {
+    int64_t tokens, hidden, top_k;
+    float *x, *weights;
+    int32_t *ids;
+} token_batch;
+
+token_batch batch_create(int64_t tokens, int64_t hidden, int64_t top_k, int32_t experts);
+void batch_destroy(token_batch *batch);
+
+/* moe_layer on the batch, into out [tokens, hidden]. Returns the milliseconds that it took. */
+double batch_run(moe_context *ctx, const moe_experts *experts, const token_batch *batch,
+                 moe_precision precision, float *out);
+
+/* A relative L2 error, which may be gathered over several arrays. */
+typedef struct error_sum {
+    double difference, signal;
+} error_sum;
+
+void error_add(error_sum *sum, const float *found, const float *wanted, int64_t count);
+double error_value(error_sum sum);
+double relative_error(const float *found, const float *wanted, int64_t count);
+
+#endif

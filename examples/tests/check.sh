@@ -1,0 +1,223 @@
+#!/usr/bin/env bash
+# check.sh CASE BIN_DIR: runs one test of the examples, in a folder of its own.
+set -euo pipefail
+root=$(cd "$(dirname "$0")/../.." && pwd)
+PATH=$2:$PATH
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+
+fail() {
+    echo "FAILED: $*" >&2
+    exit 1
+}
+
+# exits STATUS COMMAND...: keeps what the command prints for `prints`.
+exits() {
+    local status=0
+    "${@:2}" >output 2>&1 || status=$?
+    cat output
+    ((status == $1)) || fail "the exit status is $status, not $1"
+}
+
+# prints PATTERN...: each extended regular expression matches a line of the output.
+prints() {
+    for pattern; do
+        grep -Eq -- "$pattern" output || fail "no line matches: $pattern"
+    done
+}
+
+# Expert 0 has gate 10 * 2 and up 3, and expert 1 has gate 10 * 3 and up 2. The sigmoids are 1 in
+# f32, so both give 60, on an axis each; the weights are 0.75 and 0.25.
+test_minimal() {
+    exits 0 moeops-minimal
+    prints '^45 15$'
+}
+
+test_readme() {
+    awk '/^```$/ && inside { exit } inside; /^```c$/ { inside = 1 }' "$root/README.md" |
+        diff - "$root/examples/minimal.c"
+}
+
+# 32 tokens with 4 experts each make 128 rows.
+test_layer() {
+    exits 0 moeops-layer
+    prints 'backend [a-z0-9]+, threads [1-9]' 'are generated' \
+        '^1\. moe_expert_count .*:( [0-9]+){16}$' \
+        '^2\. moe_token_permute .*experts( [0-9]+){4}, as rows( [0-9]+){4}$' \
+        '^3\. wint2_expert_ffn +128 rows' '^4\. moe_token_unpermute .*combine to -?[0-9]' \
+        '^moe_layer .* [0-9.]+ ms' '^  op by op .* ok$' '^  moe_layer .* ok$'
+}
+
+test_unknown_backend() {
+    MOEOPS_BACKEND=abacus exits 1 moeops-layer
+    prints 'MOEOPS_BACKEND is "abacus", but this machine can run: reference'
+}
+
+# Every checkpoint has 2 experts with H = 128 and I = 64. In BF16 a matrix takes 16384 bytes, and
+# the layer six times that.
+data_bytes=98304
+
+# entry NAME DTYPE SHAPE BEGIN END
+entry() {
+    printf '"model.layers.%s.weight":{"dtype":"%s","shape":[%s],"data_offsets":[%s,%s]}' "$@"
+}
+
+granite="{\"__metadata__\":{\"format\":\"pt\"},\
+$(entry 0.block_sparse_moe.input_linear BF16 2,128,128 0 65536),\
+$(entry 0.block_sparse_moe.output_linear BF16 2,128,64 65536 98304)}"
+
+# expert PREFIX GATE UP DOWN DTYPE MATRIX_BYTES BEGIN: the entries of an expert that is stored apart.
+expert() {
+    echo "$(entry "$1.$2" "$5" 64,128 "$7" $(($7 + $6))),\
+$(entry "$1.$3" "$5" 64,128 $(($7 + $6)) $(($7 + 2 * $6))),\
+$(entry "$1.$4" "$5" 128,64 $(($7 + 2 * $6)) $(($7 + 3 * $6)))"
+}
+
+# qwen LAYER EXPERT: a shard with that one expert.
+qwen() {
+    write-checkpoint "$1-$2" "{$(expert "$1.mlp.experts.$2" {gate,up,down}_proj BF16 16384 0)}" 49152
+}
+
+# Gate and up take 2048 + 64 + 3 * 256 bytes each, and down 2048 + 128 + 3 * 512: that is 9472
+# for 24576 weights, or 3.08 bits. On Gaussian weights no 2-bit code has an error under 0.25, and
+# the best scalar one has 0.34. Three such projections give about sqrt(3) times as much, where
+# an output of zeros would give 1.
+prints_report() {
+    prints '^quantizing +2/2 experts$' '^size .* 3\.08 bits a weight$' \
+        '^weight error +0\.(2[5-9]|3[0-3])' '^output error +0\.[4-6]' \
+        '^kernel error +[0-9.]+e(-0[2-9]|\+00)' '^speed T = 1 +[0-9.]+ ms' '^speed T = 64 +[0-9.]+ ms'
+}
+
+test_granite() {
+    write-checkpoint file "$granite" $data_bytes
+    exits 0 moeops-checkpoint file
+    prints '^layer 0 +2 experts \(Granite names, BF16\), hidden size 128, width 64, top 2$'
+    prints_report
+}
+
+test_mixtral() {
+    write-checkpoint file "{$(expert 0.block_sparse_moe.experts.0 w1 w3 w2 F32 32768 0),\
+$(expert 0.block_sparse_moe.experts.1 w1 w3 w2 F32 32768 98304)}" $((2 * data_bytes))
+    exits 0 moeops-checkpoint --top-k 1 file
+    prints '^layer 0 +2 experts \(Mixtral names, F32\), hidden size 128, width 64, top 1$'
+    prints_report
+}
+
+test_qwen_shards() {
+    qwen 10 0
+    qwen 2 1
+    qwen 2 0
+    exits 0 moeops-checkpoint 10-0 2-1 2-0
+    prints '^layer 2 +2 experts \(Qwen names, BF16\)'
+    prints_report
+    exits 0 moeops-checkpoint --layer 10 10-0 2-1 2-0
+    prints '^layer 10 +1 experts'
+}
+
+# The same bytes under both kinds of name: any slip in splitting a stack changes the errors.
+test_stacked_equals_apart() {
+    local header=""
+    for e in 0 1; do
+        header+=",$(entry 0.mlp.experts.$e.gate_proj BF16 64,128 $((e * 32768)) $((e * 32768 + 16384)))"
+        header+=",$(entry 0.mlp.experts.$e.up_proj BF16 64,128 $((e * 32768 + 16384)) $((e * 32768 + 32768)))"
+        header+=",$(entry 0.mlp.experts.$e.down_proj BF16 128,64 $((65536 + e * 16384)) $((81920 + e * 16384)))"
+    done
+    write-checkpoint apart "{${header#,}}" $data_bytes
+    write-checkpoint stacked "$granite" $data_bytes
+    for file in apart stacked; do
+        moeops-checkpoint $file | grep ' error ' >$file.errors
+    done
+    diff apart.errors stacked.errors
+}
+
+# refuses PATTERN ARGUMENT...
+refuses() {
+    exits 1 moeops-checkpoint "${@:2}"
+    prints "^error: .*$1"
+}
+
+# refuses_edit OLD NEW PATTERN: the Granite file, with the first OLD in its header replaced.
+refuses_edit() {
+    write-checkpoint file "${granite/"$1"/"$2"}" $data_bytes
+    refuses "$3" file
+}
+
+# refuses_cut FILE_BYTES PATTERN
+refuses_cut() {
+    write-checkpoint file "$granite" $data_bytes "$1"
+    refuses "$2" file
+}
+
+test_truncated() {
+    refuses_cut 0 'file: the file is empty'
+    refuses_cut 5 'truncated: it has 5 bytes'
+    refuses_cut 108 'truncated: its header takes [0-9]+ bytes, but 100 are there'
+    refuses_cut 90000 'output_linear.weight .* past the end .* truncated'
+}
+
+test_not_a_checkpoint() {
+    refuses 'absent: cannot open the file' absent
+    refuses 'not a regular file' .
+    refuses 'not a safetensors file' "$root/LICENSE"
+    refuses_edit '"shape":' '"shape"' "the header's JSON is bad at byte"
+    refuses_edit output_linear input_linear 'duplicate'
+    refuses_edit "$granite" '[]' 'the header is not a JSON object'
+    refuses_edit data_offsets offsets 'input_linear.weight needs a dtype, a shape and two'
+}
+
+test_missing_tensor() {
+    refuses_edit output_linear other 'model.layers.0.block_sparse_moe.output_linear.weight is missing'
+    refuses_edit input_linear other 'model.layers.0.block_sparse_moe.input_linear.weight is missing'
+    refuses_edit "$granite" '{}' 'found no experts under model.layers.N'
+    qwen 0 1
+    refuses 'experts.0.down_proj.weight is missing; if the model has shards' 0-1
+    refuses 'found no experts under model.layers.7' --layer 7 0-1
+}
+
+test_bad_offsets() {
+    refuses_edit 65536,98304 65538,98306 '\[65538, 98306\], past the end of the 98304 bytes'
+    refuses_edit 0,65536 0,9223372036854775807 'past the end'
+    refuses_edit 0,65536 -2,65534 '\[-2, 65534\], which are negative or out of order'
+    refuses_edit 0,65536 65536,0 'out of order'
+    refuses_edit 0,65536 1,65537 'input_linear.weight is misaligned: BF16 .* multiple of 2'
+}
+
+test_bad_dtype() {
+    refuses_edit BF16 I16 'input_linear.weight is I16, but must be F32, F16 or BF16'
+    refuses_edit BF16 C64 'input_linear.weight has the unsupported dtype "C64"'
+    refuses_edit BF16 F32 'takes 131072 bytes by its shape and dtype, but 65536 by data_offsets'
+}
+
+test_bad_shape() {
+    refuses_edit 2,128,128 2,128,64 'takes 32768 bytes by its shape and dtype, but 65536'
+    # 2^63 + 2^15 elements: in 64 bits the byte count would wrap to the right 65536.
+    refuses_edit 2,128,128 281474976710657,256,128 'size in bytes overflows'
+    refuses_edit 2,128,128 0,4294967296,4294967296 'size in bytes overflows'
+    refuses_edit 2,128,128 2,-128,-128 'shape\[1\] that is negative or no integer'
+    refuses_edit 2,128,128 2,128,128.5 'shape\[2\] that is negative or no integer'
+    refuses_edit 2,128,128 1,1,1,1,1,1,2,128,128 'at most 8 lengths'
+    refuses_edit 2,128,128 256,128 'has 2 axes, but must be \[E, N, K\]'
+    refuses_edit 2,128,128 4,64,128 '= \[4, 64, 128\], but .* calls for \[2, 128, 128\]'
+    refuses_edit 2,128,64 2,256,32 'width 32, but WINT2 needs positive multiples of 64'
+    refuses_edit '2,128,64],"data_offsets":[65536' '0,128,64],"data_offsets":[98304' 'has 0 experts'
+}
+
+# The file's last weight becomes the BF16 infinity, 0x7F80.
+test_infinite_weight() {
+    write-checkpoint file "$granite" $((data_bytes - 2))
+    printf '\x80\x7f' >>file
+    refuses 'expert 1, down: moe_quantize: source\[127, 63\] is inf' file
+}
+
+test_bad_options() {
+    write-checkpoint file "$granite" $data_bytes
+    refuses 'no file is named'
+    refuses 'bad option' --fast file
+    refuses '--layer is "x", but must be a whole number' --layer x file
+    refuses '--top-k is 3, but the layer has 2 experts' --top-k 3 file
+    exits 0 moeops-checkpoint --help
+    prints '^usage: '
+}
+
+"test_$1"
