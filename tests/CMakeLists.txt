@@ -1,0 +1,49 @@
+find_package(cmocka CONFIG QUIET)
+if(NOT cmocka_FOUND)
+  message(FATAL_ERROR "The tests need cmocka. Install it (on Debian: apt-get install "
+                      "libcmocka-dev), or build without them: -DBUILD_TESTING=OFF")
+endif()
+
+function(moeops_add_test name source)
+  add_executable(test_${name} ${source})
+  target_link_libraries(test_${name} PRIVATE ${ARGN})
+  set_target_properties(test_${name} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_test(NAME ${name} COMMAND test_${name})
+  # Some tests run more threads than there are cores, and idle ones must not spin.
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
+endfunction()
+
+# The C tests reach below the public API, so they link the library's objects, not its exports.
+file(GLOB support CONFIGURE_DEPENDS support/*.c)
+add_library(moeops_test_support STATIC ${support} $<TARGET_OBJECTS:moeops>)
+add_dependencies(moeops_test_support moeops)
+get_target_property(moeops_libraries moeops LINK_LIBRARIES)
+target_link_libraries(moeops_test_support PUBLIC ${moeops_libraries} ${CMOCKA_LIBRARIES})
+target_include_directories(moeops_test_support PUBLIC
+  ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(moeops_test_support SYSTEM PUBLIC ${CMOCKA_INCLUDE_DIR})
+target_compile_definitions(moeops_test_support PUBLIC _GNU_SOURCE)
+target_compile_options(moeops_test_support PUBLIC -fno-fast-math -ffp-contract=off)
+
+file(GLOB tests CONFIGURE_DEPENDS test_*.c)
+foreach(source ${tests})
+  string(REGEX REPLACE ".*/test_(.*)\\.c$" "\\1" name ${source})
+  moeops_add_test(${name} ${source} moeops_test_support)
+endforeach()
+
+if(MOEOPS_OPENMP)
+  find_package(OpenMP REQUIRED COMPONENTS C)
+  target_link_libraries(test_threads PRIVATE OpenMP::OpenMP_C)
+endif()
+
+include(CheckLanguage)
+check_language(CXX)
+if(CMAKE_CXX_COMPILER)
+  enable_language(CXX)
+  moeops_add_test(cxx test_cxx.cpp moeops::moeops ${CMOCKA_LIBRARIES})
+  target_include_directories(test_cxx SYSTEM PRIVATE ${CMOCKA_INCLUDE_DIR})
+  target_compile_options(test_cxx PRIVATE -pedantic-errors)
+  set_target_properties(test_cxx PROPERTIES
+    CXX_STANDARD 17 CXX_STANDARD_REQUIRED ON CXX_EXTENSIONS OFF)
+endif()

@@ -1,0 +1,180 @@
+#include "support/support.h"
+
+static void fill_dense(moe_weight *weight, int64_t k) {
+    gaussian(weight->data, 1 / sqrt((double)k));
+}
+
+/* q and the nibble are uniform, with root mean squares 18.5 and 8.8. */
+static void fill_wint2(moe_weight *weight, int64_t k) {
+    double unit = 1 / (18.5 * 8.8 * sqrt((double)k));
+    bool on_grid = one_in(2);
+    random_bytes(weight->data);
+    random_bytes(weight->local_scale);
+    uniform(weight->super_scale, 0.7 * unit, 1.3 * unit);
+    for (int64_t i = 0; i < moe_element_count(&weight->code_scale); i++) {
+        double scale = random_real(110, 122), zero_point = random_real(0, 1500);
+        set(&weight->code_scale, i, on_grid ? floor(scale * 256) / 256 : scale);
+        set(&weight->code_zp, i, on_grid ? floor(zero_point) + 0.5 : zero_point);
+    }
+}
+
+const weight_kind weight_kinds[] = {
+    {"DENSE F32", MOE_FORMAT_DENSE, MOE_F32, fill_dense},
+    {"DENSE F16", MOE_FORMAT_DENSE, MOE_F16, fill_dense},
+    {"DENSE BF16", MOE_FORMAT_DENSE, MOE_BF16, fill_dense},
+    {"WINT2", MOE_FORMAT_WINT2, MOE_U8, fill_wint2},
+    {0},
+};
+
+const weight_kind *kind_of(moe_format format) {
+    FOR_EACH_KIND(kind) {
+        if (kind->format == format)
+            return kind;
+    }
+    fail_msg("weight_kinds has no row for %s", moe_format_name(format));
+    return weight_kinds;
+}
+
+const weight_kind *random_kind(void) {
+    if (one_in(2))
+        return kind_of((moe_format)random_int(0, moe_format_count() - 1));
+    return &weight_kinds[random_int(0, MOE_COUNT_OF(weight_kinds) - 2)];
+}
+
+int64_t valid_k(const weight_kind *kind, int64_t k) {
+    return moe_round_up(k, moe_format_at(kind->format)->block_inputs);
+}
+
+static moe_tensor *part_of(moe_weight *weight, int part) {
+    moe_tensor *parts[MOE_PART_COUNT] = {&weight->data,        &weight->local_scale,
+                                         &weight->super_scale, &weight->code_scale,
+                                         &weight->code_zp,     &weight->bias};
+    return parts[part];
+}
+
+moe_weight blank_weight(const weight_kind *kind, weight_style style, int64_t experts, int64_t n,
+                        int64_t k) {
+    moe_weight weight;
+    assert_ok(NULL, moe_weight_describe(NULL, kind->format, experts, n, k, &weight));
+    weight.data.dtype = kind->dtype;
+    if (style == VARIED && moe_present(&weight.super_scale))
+        weight.super_scale.dtype = random_float_dtype();
+    if (style == VARIED && one_in(2))
+        weight.bias = moe_tensor_view(NULL, random_float_dtype(), MOE_SHAPE(experts, n), NULL);
+    for (int part = 0; part < MOE_PART_COUNT; part++) {
+        moe_tensor *t = part_of(&weight, part);
+        int skipped = style == VARIED && experts == 1 && one_in(2);
+        if (moe_present(t))
+            *t = (style == VARIED ? new_strided_tensor : new_tensor)(t->dtype, t->ndim - skipped,
+                                                                     t->shape + skipped);
+    }
+    return weight;
+}
+
+moe_weight random_weight(const weight_kind *kind, weight_style style, int64_t experts, int64_t n,
+                         int64_t k) {
+    moe_weight weight = blank_weight(kind, style, experts, n, k);
+    kind->fill(&weight, k);
+    if (moe_present(&weight.bias))
+        gaussian(weight.bias, 0.3);
+    for (int part = 0; style == VARIED && part < MOE_PART_COUNT; part++)
+        make_read_only(part_of(&weight, part)->data, span_bytes(*part_of(&weight, part)));
+    return weight;
+}
+
+moe_weight wint2_of_code(int32_t code, int64_t experts, int64_t n, int64_t k) {
+    moe_weight weight = blank_weight(kind_of(MOE_FORMAT_WINT2), PLAIN, experts, n, k);
+    filled(weight.data, VALUES(0));
+    filled(weight.local_scale, VALUES(0x11));
+    filled(weight.code_scale, VALUES(0));
+    filled(weight.code_zp, VALUES(code));
+    weight.super_scale = (moe_tensor){0};
+    return weight;
+}
+
+moe_tensor dequantized(moe_weight weight, int64_t experts, int64_t n, int64_t k) {
+    moe_dequantize_args args = {weight, TENSOR(MOE_F32, experts, n, k)};
+    assert_ok(reference_backend(), moe_dequantize(reference_backend(), &args));
+    return args.out;
+}
+
+moe_expert_bank random_bank(const weight_kind *kind, int64_t experts, int64_t hidden,
+                            int64_t width) {
+    hidden = valid_k(kind, hidden);
+    width = valid_k(kind, width);
+    return (moe_expert_bank){.gate_up = random_weight(kind, PLAIN, experts, 2 * width, hidden),
+                             .down = random_weight(kind, PLAIN, experts, hidden, width)};
+}
+
+static void destroy_experts(void *experts) {
+    moe_experts_destroy(experts);
+}
+
+const moe_experts *make_experts(moe_experts_desc desc) {
+    moe_experts *experts;
+    assert_ok(reference_backend(), moe_experts_create(reference_backend(), &desc, &experts));
+    destroy_later(destroy_experts, experts);
+    return experts;
+}
+
+const moe_experts *squaring_experts(void) {
+    const moe_expert_bank banks[] = {
+        {.up.data = filled(TENSOR(MOE_F32, 2, 1, 2), VALUES(1, 0, 0, 1)),
+         .down.data = filled(TENSOR(MOE_F16, 2, 2, 1), VALUES(1, 2, 3, 0))},
+        {.up.data = filled(TENSOR(MOE_BF16, 1, 2), VALUES(1, 1)),
+         .down = {.data = filled(TENSOR(MOE_F32, 2, 1), VALUES(0, 1)),
+                  .bias = filled(TENSOR(MOE_BF16, 2), VALUES(10, 20))}},
+    };
+    return make_experts(
+        (moe_experts_desc){.banks = banks, .bank_count = 2, .activation = MOE_ACT_RELU2});
+}
+
+const moe_experts *swiglu_experts(moe_expert_bank bank) {
+    return make_experts((moe_experts_desc){.banks = &bank, .bank_count = 1});
+}
+
+/* A weight of any kind that can have k inputs. */
+static moe_weight any_weight(int64_t experts, int64_t n, int64_t k) {
+    const weight_kind *kind = random_kind();
+    while (valid_k(kind, k) != k)
+        kind = random_kind();
+    return random_weight(kind, VARIED, experts, n, k);
+}
+
+/* Half the time, a length that some quantized format allows. */
+static int64_t any_length(int64_t most) {
+    int64_t length = random_int(8, most);
+    return one_in(2) ? length
+                     : valid_k(kind_of((moe_format)random_int(1, moe_format_count() - 1)), length);
+}
+
+static moe_expert_bank any_bank(int64_t hidden, bool gated) {
+    moe_expert_bank bank = {0};
+    int64_t experts = random_int(1, 3), width = any_length(100);
+    if (gated && one_in(2)) {
+        bank.gate_up = any_weight(experts, 2 * width, hidden);
+    } else {
+        bank.up = any_weight(experts, width, hidden);
+        if (gated)
+            bank.gate = any_weight(experts, width, hidden);
+    }
+    bank.down = any_weight(experts, hidden, width);
+    return bank;
+}
+
+const moe_experts *random_experts(void) {
+    moe_expert_bank banks[3];
+    moe_experts_desc desc = {.banks = banks,
+                             .bank_count = one_in(2) ? 1 : (int32_t)random_int(2, 3)};
+    desc.activation = (moe_activation)random_int(MOE_ACT_SWIGLU, MOE_ACT_RELU2);
+    bool gated = desc.activation != MOE_ACT_RELU2;
+    if (gated && one_in(2)) {
+        desc.alpha = desc.activation == MOE_ACT_SWIGLU ? 1.702F : 0;
+        desc.limit = 1.5F;
+        desc.up_offset = 1;
+    }
+    int64_t hidden = any_length(150);
+    for (int32_t b = 0; b < desc.bank_count; b++)
+        banks[b] = any_bank(hidden, gated);
+    return make_experts(desc);
+}
