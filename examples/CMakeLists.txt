@@ -22,7 +22,7 @@ if(JANSSON_INCLUDE_DIR AND JANSSON_LIBRARY)
   target_link_libraries(moeops-checkpoint PRIVATE example-reader)
 
   list(APPEND cases granite mixtral qwen_shards stacked_equals_apart truncated not_a_checkpoint
-       missing_tensor bad_offsets bad_dtype bad_shape infinite_weight bad_options)
+       missing_tensor bad_offsets bad_dtype bad_shape infinite_weight zero_weights bad_options)
 else()
   message(STATUS "Leaving out moeops-checkpoint, which needs jansson (Debian: libjansson-dev)")
 endif()

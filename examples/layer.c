@@ -14,6 +14,9 @@ enum {
     SLOTS = TOKENS * TOP_K,
 };
 
+/* The relative L2 error that MOE_PRECISION_FAST stays within. */
+#define FAST_TOLERANCE 2e-2
+
 static void fill_bytes(const moe_tensor *t) {
     uint8_t *bytes = t->data;
     for (int64_t i = 0; i < t->shape[0] * t->strides[0]; i++)

@@ -10,6 +10,9 @@
 #define ERROR_TOKENS 32
 #define TIMED_CALLS 9
 
+/* Ten times the bound of MOE_PRECISION_EXACT, which is for many tokens and well-scaled weights. */
+#define KERNEL_TOLERANCE 1e-4
+
 static const char usage[] =
     "usage: moeops-checkpoint [--layer N] [--top-k K] FILE.safetensors...\n"
     "Quantizes one layer's experts to WINT2, runs them, and prints size, error and speed.\n"
@@ -127,29 +130,32 @@ static void free_quantized(moe_expert_bank *banks, int32_t count) {
     free(banks);
 }
 
-/* Returns whether the kernels agree with the reference, which is slow and so gets one token. */
+/* Returns whether the kernels agree with the reference, which is slow and so gets one token. They
+ * are judged at MOE_PRECISION_EXACT, since what FAST loses depends on the model. */
 static bool report_errors(moe_context *ctx, const model_layer *layer, const moe_experts *original,
                           const moe_experts *quantized) {
     token_batch batch = batch_create(ERROR_TOKENS, layer->hidden, layer->top_k, layer->experts);
     int64_t count = batch.tokens * batch.hidden;
-    float *found = allocate(count, sizeof *found), *wanted = allocate(count, sizeof *wanted);
-    batch_run(ctx, quantized, &batch, MOE_PRECISION_FAST, found);
+    float *fast = allocate(3 * count, sizeof *fast), *exact = fast + count, *wanted = exact + count;
+    batch_run(ctx, quantized, &batch, MOE_PRECISION_FAST, fast);
+    batch_run(ctx, quantized, &batch, MOE_PRECISION_EXACT, exact);
     batch_run(ctx, original, &batch, MOE_PRECISION_EXACT, wanted);
     printf(
         "output error  %.3f against the original layer, on %d Gaussian tokens routed at random\n",
-        relative_error(found, wanted, count), ERROR_TOKENS);
+        relative_error(fast, wanted, count), ERROR_TOKENS);
+    printf("int8 error    %.3f for MOE_PRECISION_FAST against EXACT, on the WINT2 weights\n",
+           relative_error(fast, exact, count));
 
     moe_context *reference = create_context("reference");
     batch.tokens = 1;
     batch_run(reference, quantized, &batch, MOE_PRECISION_EXACT, wanted);
-    double error = relative_error(found, wanted, batch.hidden);
-    printf("kernel error  %.1e against the reference backend on the same WINT2 weights\n", error);
+    double error = relative_error(exact, wanted, batch.hidden);
+    printf("kernel error  %.1e for EXACT against the reference backend\n", error);
 
     moe_context_destroy(reference);
-    free(found);
-    free(wanted);
+    free(fast);
     batch_destroy(&batch);
-    return error <= FAST_TOLERANCE;
+    return error <= KERNEL_TOLERANCE;
 }
 
 static int compare_doubles(const void *left, const void *right) {
@@ -227,6 +233,6 @@ int main(int argc, char **argv) {
         safetensors_close(&files[i]);
     free(files);
     if (!right)
-        die("the kernel error should be at most %g", FAST_TOLERANCE);
+        die("the kernel error should be at most %g", KERNEL_TOLERANCE);
     return EXIT_SUCCESS;
 }

@@ -138,7 +138,7 @@ void error_add(error_sum *sum, const float *found, const float *wanted, int64_t 
 }
 
 double error_value(error_sum sum) {
-    return sqrt(sum.difference / sum.signal);
+    return sum.difference == 0 ? 0 : sqrt(sum.difference / sum.signal);
 }
 
 double relative_error(const float *found, const float *wanted, int64_t count) {

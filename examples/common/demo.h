@@ -4,9 +4,6 @@
 
 #include <moeops/moeops.h>
 
-/* The relative L2 error that MOE_PRECISION_FAST stays within. */
-#define FAST_TOLERANCE 2e-2
-
 __attribute__((format(printf, 1, 2))) _Noreturn void die(const char *format, ...);
 
 /* Dies with the context's message unless the status is MOE_OK. */

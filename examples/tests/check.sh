@@ -86,7 +86,8 @@ qwen() {
 prints_report() {
     prints '^quantizing +2/2 experts$' '^size .* 3\.08 bits a weight$' \
         '^weight error +0\.(2[5-9]|3[0-3])' '^output error +0\.[4-6]' \
-        '^kernel error +[0-9.]+e(-0[2-9]|\+00)' '^speed T = 1 +[0-9.]+ ms' '^speed T = 64 +[0-9.]+ ms'
+        '^int8 error +0\.0[01]' '^kernel error +[0-9.]+e-0[6-9]' \
+        '^speed T = 1 +[0-9.]+ ms' '^speed T = 64 +[0-9.]+ ms'
 }
 
 test_granite() {
@@ -208,6 +209,14 @@ test_infinite_weight() {
     write-checkpoint file "$granite" $((data_bytes - 2))
     printf '\x80\x7f' >>file
     refuses 'expert 1, down: moe_quantize: source\[127, 63\] is inf' file
+}
+
+# Zeros quantize to zeros, so there is no error, though there is also nothing to divide it by.
+test_zero_weights() {
+    write-checkpoint file "$granite" 0
+    head -c $data_bytes /dev/zero >>file
+    exits 0 moeops-checkpoint file
+    prints '^weight error +0\.000' '^output error +0\.000'
 }
 
 test_bad_options() {
