@@ -14,6 +14,7 @@ static const char usage[] =
     "  --contenders LIST  of LIBRARY:FORMAT[:VARIANT] (default moeops:wint2)\n"
     "                       moeops:wint2, with the variants exact and ffn (wint2_expert_ffn "
     "alone)\n"
+    "                       moeops:wint2-grid, with code parameters like moe_quantize's\n"
     "                       ggml:TYPE and ik:TYPE, such as ik:q2_k, with the variant repacked\n"
     "  --skewed           send half of the slots to four experts\n"
     "  --rounds N         rounds to take the median of (default 15)\n"

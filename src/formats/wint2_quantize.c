@@ -5,10 +5,11 @@
 
 #define GROUP MOE_WINT2_GROUP
 
-/* Code parameters whose 256 points suit Gaussian weights, and their step for unit variance. */
-#define CODE_SCALE 120.94F
-#define CODE_ZP 1464.0F
-#define UNIT_STEP 0.0625
+/* Code parameters whose 256 points suit Gaussian weights, and their step for unit variance.
+ * They lie on the grid that the vector kernels decode fastest (see docs/formats.md). */
+#define CODE_SCALE (30968.0F / 256)
+#define CODE_ZP 1143.5F
+#define UNIT_STEP 0.061
 
 /* The widest group is aimed at this nibble, which leaves room to try the next one up. */
 #define TOP_NIBBLE 14

@@ -15,6 +15,11 @@
 #define DENSE_COLUMNS 3
 #define EXACT_ROWS 2
 
+MOE_INLINE vi vi_in_order(vi v) {
+    __asm__ volatile("" : "+x"(v));
+    return v;
+}
+
 MOE_INLINE vf vf_set(float value) {
     return _mm256_set1_ps(value);
 }
@@ -105,6 +110,20 @@ MOE_INLINE vu vu_join(vu low, vu high) {
     return (vu)_mm256_blend_epi16((__m256i)low, (__m256i)high, 0xaa);
 }
 
+MOE_INLINE vu16 vu16_mul_high(vu16 a, vu16 b) {
+    return (vu16)_mm256_mulhi_epu16((__m256i)a, (__m256i)b);
+}
+
+MOE_INLINE vu16 vu16_load_high_bytes(const void *first, const void *second) {
+    double words[2];
+    memcpy(&words[0], first, sizeof(double));
+    memcpy(&words[1], second, sizeof(double));
+    __m256d both = _mm256_blend_pd(_mm256_set1_pd(words[0]), _mm256_set1_pd(words[1]), 0xa);
+    __m256i order = _mm256_setr_epi8(-1, 0, -1, 8, -1, 1, -1, 9, -1, 2, -1, 10, -1, 3, -1, 11, -1,
+                                     4, -1, 12, -1, 5, -1, 13, -1, 6, -1, 14, -1, 7, -1, 15);
+    return (vu16)_mm256_shuffle_epi8((__m256i)vi_in_order((vi)both), order);
+}
+
 MOE_INLINE void pack_unit(int8_t *to, const vi *v, const uint8_t order[16]) {
     __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32((__m256i)v[0], (__m256i)v[1]),
                                        _mm256_packs_epi32((__m256i)v[2], (__m256i)v[3]));
@@ -137,8 +156,7 @@ MOE_INLINE vi dot_step(int8_format f, vi partial, vi weights, vi activations) {
     partial = (vi)_mm256_add_epi16((__m256i)partial,
                                    _mm256_maddubs_epi16((__m256i)weights, (__m256i)activations));
     /* Left free to reassociate, compilers put off the additions and run out of registers. */
-    __asm__("" : "+x"(partial));
-    return partial;
+    return vi_in_order(partial);
 }
 
 MOE_INLINE vi dot_end(int8_format f, vi partial) {

@@ -15,6 +15,11 @@
 #define DENSE_COLUMNS 4
 #define EXACT_ROWS 4
 
+MOE_INLINE vi vi_in_order(vi v) {
+    __asm__ volatile("" : "+v"(v));
+    return v;
+}
+
 MOE_INLINE vf vf_set(float value) {
     return _mm512_set1_ps(value);
 }
@@ -95,6 +100,19 @@ MOE_INLINE vu vu_join(vu low, vu high) {
     return (vu)_mm512_mask_blend_epi16(0xaaaaaaaa, (__m512i)low, (__m512i)high);
 }
 
+MOE_INLINE vu16 vu16_mul_high(vu16 a, vu16 b) {
+    return (vu16)_mm512_mulhi_epu16((__m512i)a, (__m512i)b);
+}
+
+MOE_INLINE vu16 vu16_load_high_bytes(const void *first, const void *second) {
+    /* Lane i takes byte i as its bytes 1 and 3, and zero as the others. */
+    vu order = (vu){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * 0x01000100 + 0x00800080;
+    __m512i low =
+        _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(first)), (__m512i)order);
+    return (vu16)_mm512_mask_shuffle_epi8(
+        low, 0x8888888888888888, _mm512_broadcast_i32x4(_mm_loadu_si128(second)), (__m512i)order);
+}
+
 MOE_INLINE void pack_unit(int8_t *to, const vi *v, const uint8_t order[16]) {
     UNROLL
     for (int64_t half = 0; half < 2; half++) {
@@ -133,10 +151,11 @@ MOE_INLINE vi dot_end(int8_format f, vi partial) {
 
 #ifdef __AVX512VBMI__
 
-/* The four WINT2 windows of each lane's code, one to a byte, in the order of their inputs. */
+/* The four WINT2 windows of the code at that bit of each lane, one to a byte, in the order of their
+ * inputs. */
 #define HAS_WINT2_WINDOWS 1
-MOE_INLINE vi wint2_windows(vi codes) {
-    __m512i offsets = _mm512_set1_epi64(0x2023262900030609);
+MOE_INLINE vi wint2_windows(vi codes, int bit) {
+    __m512i offsets = _mm512_set1_epi64(0x2023262900030609 + bit * 0x0101010101010101);
     return (vi)_mm512_multishift_epi64_epi8(offsets, (__m512i)codes) & 0x3f3f3f3f;
 }
 

@@ -82,15 +82,20 @@ MOE_INLINE void encode_int8(int8_format f, const uint8_t order[16], int8_unit *u
     }
 }
 
+/* As a float, because Zen's load unit does that alone, while the integer form takes an ALU too. */
+MOE_INLINE vi broadcast_word(const void *from) {
+    float word;
+    memcpy(&word, from, sizeof word);
+    return (vi)vf_set(word);
+}
+
 /* In these, `input` counts from the start of the block at x. */
 MOE_INLINE vi run_start(int8_format f, const int8_unit *x, int input) {
-    return f.zero ? vi_set(x[input / MOE_UNIT].starts[input % MOE_UNIT / 16]) : (vi){0};
+    return f.zero ? broadcast_word(&x[input / MOE_UNIT].starts[input % MOE_UNIT / 16]) : (vi){0};
 }
 
 MOE_INLINE vi quad_at(const int8_unit *x, int input) {
-    int32_t quad;
-    memcpy(&quad, x[input / MOE_UNIT].q + input % MOE_UNIT, sizeof quad);
-    return vi_set(quad);
+    return broadcast_word(x[input / MOE_UNIT].q + input % MOE_UNIT);
 }
 
 MOE_INLINE vf add_group(int8_format f, vf sum, vi total, vf scale, vf offset, const int8_unit *x) {
@@ -152,13 +157,15 @@ MOE_INLINE void tile_run(int8_format f, int rows, tile_sums partial,
 }
 
 /* The group that starts `group` inputs into the block, which starts `first` into the panel. */
-MOE_INLINE void tile_group(int8_format f, int rows, const int8_panel *panel, int64_t first,
+MOE_INLINE void tile_group(int8_format f, int rows, const int8_panel *panel, size_t first,
                            int group, const int8_unit *const *x, float *out, int64_t out_stride) {
     const int length = dot_run(f);
+    const vi(*quads)[TILE_VECTORS] = panel->quads + first / 4;
+    __asm__("" : "+r"(quads)); /* one base register, and not an address computed for each load */
     tile_sums total, partial;
     UNROLL
     for (int run = group; run < group + f.group; run += length) {
-        tile_run(f, rows, partial, panel->quads + first / 4, x, run);
+        tile_run(f, rows, partial, quads, x, run);
         UNROLL
         for (int r = 0; r < rows; r++) {
             UNROLL
@@ -168,7 +175,7 @@ MOE_INLINE void tile_group(int8_format f, int rows, const int8_panel *panel, int
             }
         }
     }
-    int64_t index = (first + group) / f.group;
+    size_t index = (first + (size_t)group) / (size_t)f.group;
     UNROLL
     for (int r = 0; r < rows; r++) {
         UNROLL
@@ -188,7 +195,7 @@ MOE_INLINE void tile(int8_format f, int rows, const int8_panel *panel, moe_range
     UNROLL
     for (int r = 0; r < rows; r++)
         x[r] = (const int8_unit *)encoded[r] + inputs.begin / MOE_UNIT;
-    for (int64_t first = 0; first < inputs.end - inputs.begin; first += block) {
+    for (size_t first = 0; first < (size_t)(inputs.end - inputs.begin); first += (size_t)block) {
         UNROLL
         for (int group = 0; group < block; group += f.group)
             tile_group(f, rows, panel, first, group, x, out, out_stride);

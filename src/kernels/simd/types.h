@@ -14,7 +14,11 @@ typedef uint16_t vu16 __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint8_t vu8 __attribute__((vector_size(VECTOR_BYTES)));
 
 /* For loops of constant length over registers, which must not become loops over memory. */
+#ifdef __clang__
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
 
 /* How a format's weights meet int8 activations. A weight is scale * (q - zero) + offset, where q is
  * an unsigned byte. A quad is four such bytes of one column, in one lane. */

@@ -11,6 +11,9 @@
  *   vi_store_u8, vi_store_u16, vf_store_f16   the reverse, for lanes that fit
  *   vu16_join(low, high)           each 16-bit lane's low byte from one, its high from the other
  *   vu_join(low, high)             the same for the halves of 32-bit lanes
+ *   vu16_mul_high                  the high halves of the products
+ *   vu16_load_high_bytes(a, b)     lane i is a[i] << 8 in its low half and b[i] << 8 in its high
+ *   vi_in_order                    its argument, computed where the source says so and no later
  *   pack_unit                      32 lanes to int8 (int8.h)
  *   dot_run, dot_start, dot_weights, dot_step, dot_end   the integer dot product (int8.h)
  *   TILE_ROWS, TILE_VECTORS, FUSED_ROWS, DENSE_ROWS, DENSE_COLUMNS, EXACT_ROWS   block sizes

@@ -18,23 +18,73 @@ _Static_assert(sizeof(scratch) <= MOE_MATMUL_SCRATCH_BYTES, "the kernel's scratc
 typedef enum code_kind {
     CODES_ANY,
     CODES_15_BITS, /* from 0 to 32767, as they are meant to be */
+    /* Besides, 256 * code_scale and code_zp + 0.5 are whole numbers that fit in 16 bits, as
+     * moe_quantize makes them. The FMA then rounds nothing, and integers can stand in for it. */
+    CODES_ON_GRID,
 } code_kind;
+
+/* A code is monotonic in its byte, so bytes 0 and 255 bound the rest. */
+static code_kind classify(const wint2_columns *columns, int64_t count) {
+    vi within = vi_set(-1), whole = vi_set(-1);
+    for (int64_t i = 0; i < count; i += LANES) {
+        vf scale = vf_load(columns->code_scale + i), first = vf_load(columns->code_bias + i);
+        vf last = vf_fma(vf_set(255), scale, first), steps = scale * 256;
+        within &= (first >= 0) & (first < 32768) & (last >= 0) & (last < 32768);
+        whole &= (steps >= 0) & (vf_from_int(vi_trunc(steps)) == steps) &
+                 (vf_from_int(vi_trunc(first)) == first);
+    }
+    return vi_largest(within + 1)  ? CODES_ANY
+           : vi_largest(whole + 1) ? CODES_15_BITS
+                                   : CODES_ON_GRID;
+}
+
+/* Rewrites parameters on the grid as 16-bit integers, in both halves of their lanes. */
+static void convert_to_grid(wint2_columns *columns, int64_t count) {
+    for (int64_t i = 0; i < count; i += LANES) {
+        vu steps = (vu)vi_trunc(vf_load(columns->code_scale + i) * 256);
+        vu first = (vu)vi_trunc(vf_load(columns->code_bias + i));
+        vf_store(columns->code_scale + i, (vf)(steps | steps << 16));
+        vf_store(columns->code_bias + i, (vf)(first | first << 16));
+    }
+}
+
+#define PAIRS (GROUP_ROWS / 2)
+#define STAGES 4
+
+/* Decodes one vector of a tile's columns, two rows of bytes at a time. The way from a byte to its
+ * weights is a long chain, and a CPU cannot look far enough ahead to overlap such chains, so each
+ * step advances several pairs of rows by one stage. */
+typedef struct decoder {
+    const uint8_t *bytes;
+    vf scale, bias;
+    vi values[PAIRS][2];
+} decoder;
+
+MOE_INLINE void grid_stage(decoder *d, int stage, const uint8_t *bytes, vi values[2]) {
+    if (stage == 1)
+        values[0] = (vi)vu16_load_high_bytes(bytes, bytes + MOE_STRIP);
+    if (stage == 2)
+        values[0] = (vi)(vu16_mul_high((vu16)values[0], (vu16)d->scale) + (vu16)d->bias);
+}
 
 #ifdef HAS_WINT2_WINDOWS
 
 #define INPUT_ORDER NULL
 
-static code_kind classify(const wint2_columns *columns, int64_t count) {
-    (void)columns, (void)count;
-    return CODES_ANY;
+MOE_INLINE void float_stage(code_kind kind, decoder *d, int stage, vi values[2]) {
+    (void)kind;
+    UNROLL
+    for (int i = 0; i < 2; i++) {
+        if (stage == 1)
+            values[i] = (vi)vf_fma(vf_from_int(values[i]), d->scale, d->bias);
+        if (stage == 2)
+            values[i] = vi_floor((vf)values[i]);
+    }
 }
 
-/* The two quads of two rows of bytes. */
-MOE_INLINE void decode_pair(code_kind kind, const wint2_tile *tile, int row, int64_t lane, vf scale,
-                            vf bias, vi quads[2]) {
-    (void)kind;
-    quads[0] = wint2_windows(vi_floor(unrounded_codes(tile, row, lane, scale, bias)));
-    quads[1] = wint2_windows(vi_floor(unrounded_codes(tile, row + 1, lane, scale, bias)));
+MOE_INLINE void cut_windows(code_kind kind, const vi codes[2], vi quads[2]) {
+    quads[0] = wint2_windows(codes[0], 0);
+    quads[1] = kind == CODES_ON_GRID ? wint2_windows(codes[0], 16) : wint2_windows(codes[1], 0);
 }
 
 #else
@@ -44,37 +94,68 @@ MOE_INLINE void decode_pair(code_kind kind, const wint2_tile *tile, int row, int
 static const uint8_t input_order[16] = {3, 1, 7, 5, 2, 0, 6, 4, 11, 9, 15, 13, 10, 8, 14, 12};
 #define INPUT_ORDER input_order
 
-/* A code is monotonic in its byte, so bytes 0 and 255 bound the rest. */
-static code_kind classify(const wint2_columns *columns, int64_t count) {
-    vi outside = {0};
-    for (int64_t i = 0; i < count; i += LANES) {
-        vf first = vf_load(columns->code_bias + i);
-        vf last = vf_fma(vf_set(255), vf_load(columns->code_scale + i), first);
-        outside |= ~((first >= 0) & (first < 32768) & (last >= 0) & (last < 32768));
+MOE_INLINE void float_stage(code_kind kind, decoder *d, int stage, vi values[2]) {
+    if (stage == 1) {
+        /* Scaling by a power of two changes no rounding, and saves a shift. */
+        float lift = kind == CODES_15_BITS ? 65536 : 1;
+        values[0] = (vi)vf_fma(vf_from_int(values[0]), d->scale, d->bias);
+        values[1] = (vi)vf_fma(vf_from_int(values[1]), d->scale * lift, d->bias * lift);
     }
-    return vi_largest(outside & 1) ? CODES_ANY : CODES_15_BITS;
+    if (stage == 2 && kind == CODES_15_BITS)
+        values[0] = (vi)vu_join((vu)vi_trunc((vf)values[0]), (vu)vi_trunc((vf)values[1]));
+    if (stage == 2 && kind == CODES_ANY)
+        values[0] = (vi)vu_join((vu)vi_floor((vf)values[0]), (vu)vi_floor((vf)values[1]) << 16);
 }
 
-MOE_INLINE vu16 paired_codes(code_kind kind, const wint2_tile *tile, int row, int64_t lane,
-                             vf scale, vf bias) {
-    vf first = unrounded_codes(tile, row, lane, scale, bias);
-    if (kind == CODES_ANY)
-        return (vu16)vu_join((vu)vi_floor(first),
-                             (vu)vi_floor(unrounded_codes(tile, row + 1, lane, scale, bias)) << 16);
-    /* Scaling by a power of two changes no rounding, and saves the shift. */
-    return (vu16)vu_join(
-        (vu)vi_trunc(first),
-        (vu)vi_trunc(unrounded_codes(tile, row + 1, lane, scale * 65536, bias * 65536)));
-}
-
-MOE_INLINE void decode_pair(code_kind kind, const wint2_tile *tile, int row, int64_t lane, vf scale,
-                            vf bias, vi quads[2]) {
-    vu16 codes = paired_codes(kind, tile, row, lane, scale, bias);
-    quads[0] = (vi)(vu16_join(codes, codes << 2) & 0x3f3f);
-    quads[1] = (vi)(vu16_join(codes >> 3, codes >> 1) & 0x3f3f);
+MOE_INLINE void cut_windows(code_kind kind, const vi codes[2], vi quads[2]) {
+    (void)kind;
+    vu16 both = (vu16)codes[0];
+    quads[0] = (vi)(vu16_join(both, both << 2) & 0x3f3f);
+    quads[1] = (vi)(vu16_join(both >> 3, both >> 1) & 0x3f3f);
 }
 
 #endif
+
+/* Pair `step` gets its last stage, and the pairs after it an earlier one each. */
+MOE_INLINE void advance(code_kind kind, decoder *d, int step) {
+    UNROLL
+    for (int stage = STAGES - 2; stage >= 0; stage--) {
+        int pair = step + STAGES - 1 - stage;
+        if (pair < 0 || pair >= PAIRS || (kind == CODES_ON_GRID && stage == 0))
+            continue;
+        const uint8_t *bytes = d->bytes + (int64_t)pair * 2 * MOE_STRIP;
+        vi *values = d->values[pair];
+        if (kind == CODES_ON_GRID) {
+            grid_stage(d, stage, bytes, values);
+        } else if (stage == 0) {
+            values[0] = vi_load_u8(bytes);
+            values[1] = vi_load_u8(bytes + MOE_STRIP);
+        } else {
+            float_stage(kind, d, stage, values);
+        }
+        values[0] = vi_in_order(values[0]);
+        if (kind != CODES_ON_GRID && stage < 2)
+            values[1] = vi_in_order(values[1]);
+    }
+}
+
+MOE_INLINE void start_decoder(code_kind kind, decoder *d, const wint2_tile *tile,
+                              const wint2_columns *columns, int64_t column, int64_t lane) {
+    d->bytes = (const uint8_t *)tile->bytes + lane;
+    d->scale = vf_load(columns->code_scale + column + lane);
+    d->bias = vf_load(columns->code_bias + column + lane);
+    UNROLL
+    for (int step = 1 - STAGES; step < 0; step++)
+        advance(kind, d, step);
+}
+
+/* The quads of rows 2 * pair and 2 * pair + 1. Pairs are taken in order. */
+MOE_INLINE void decode_pair(code_kind kind, decoder *d, int pair, vi quads[2]) {
+    cut_windows(kind, d->values[pair], quads);
+    quads[0] = vi_in_order(quads[0]);
+    quads[1] = vi_in_order(quads[1]);
+    advance(kind, d, pair);
+}
 
 static void encode(void *to, const float *from, int64_t n) {
     encode_int8(FORMAT, INPUT_ORDER, to, from, n);
@@ -84,13 +165,13 @@ MOE_INLINE void fused_tile(code_kind kind, int rows, const wint2_tile *tile,
                            const wint2_columns *columns, int64_t column, const int8_unit *const *x,
                            float *out, int64_t out_stride) {
     for (int64_t lane = 0; lane < MOE_STRIP; lane += LANES) {
-        vf scale = vf_load(columns->code_scale + column + lane);
-        vf bias = vf_load(columns->code_bias + column + lane);
+        decoder d;
+        start_decoder(kind, &d, tile, columns, column, lane);
         group_sums sums;
         UNROLL
         for (int row = 0; row < GROUP_ROWS; row += 2) {
             vi quads[2];
-            decode_pair(kind, tile, row, lane, scale, bias, quads);
+            decode_pair(kind, &d, row / 2, quads);
             feed_quad(FORMAT, rows, &sums, x, 4 * row, quads[0]);
             feed_quad(FORMAT, rows, &sums, x, 4 * row + 4, quads[1]);
         }
@@ -124,12 +205,12 @@ MOE_INLINE void decode_tile(code_kind kind, const wint2_tile *tile, int64_t colu
     for (int64_t v = 0; v < STRIP_VECTORS; v++) {
         int8_panel *panel = &memory->panels[v / TILE_VECTORS];
         int64_t lane = v * LANES;
-        vf scale = vf_load(memory->columns.code_scale + column + lane);
-        vf bias = vf_load(memory->columns.code_bias + column + lane);
+        decoder d;
+        start_decoder(kind, &d, tile, &memory->columns, column, lane);
         UNROLL
         for (int row = 0; row < GROUP_ROWS; row += 2) {
             vi quads[2];
-            decode_pair(kind, tile, row, lane, scale, bias, quads);
+            decode_pair(kind, &d, row / 2, quads);
             panel->quads[slot * GROUP_ROWS + row][v % TILE_VECTORS] = dot_weights(FORMAT, quads[0]);
             panel->quads[slot * GROUP_ROWS + row + 1][v % TILE_VECTORS] =
                 dot_weights(FORMAT, quads[1]);
@@ -173,10 +254,17 @@ static void run(const moe_matmul_job *job) {
     scratch *memory = job->scratch;
     wint2_walk walk =
         begin_walk(job, job->row_count > FUSED_ROWS ? PANEL_GROUPS : 1, &memory->columns);
-    if (classify(&memory->columns, job->columns) == CODES_15_BITS)
+    switch (classify(&memory->columns, job->columns)) {
+    case CODES_ON_GRID:
+        convert_to_grid(&memory->columns, job->columns);
+        run_kind(CODES_ON_GRID, job, &walk);
+        break;
+    case CODES_15_BITS:
         run_kind(CODES_15_BITS, job, &walk);
-    else
+        break;
+    default:
         run_kind(CODES_ANY, job, &walk);
+    }
 }
 
 void ISA_NAME(install_wint2)(moe_kernels *kernels) {

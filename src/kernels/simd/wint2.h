@@ -25,7 +25,6 @@ typedef struct wint2_columns {
 typedef struct wint2_tile {
     _Alignas(MOE_CACHE_LINE) uint8_t bytes[GROUP_ROWS][MOE_STRIP];
     uint8_t nibbles[MOE_STRIP];
-    int nibble_shift;
 } wint2_tile;
 
 typedef struct wint2_walk {
@@ -69,21 +68,23 @@ MOE_INLINE void load_tile(wint2_walk *walk, int64_t group, int64_t column, wint2
             for (int64_t i = 0; i < MOE_STRIP; i += VECTOR_BYTES)
                 vf_store(tile->bytes[row] + i, vf_load(data + row * stride + i));
         }
-        memcpy(tile->nibbles, nibbles, MOE_STRIP);
     } else {
         memset(tile, 0, sizeof *tile);
         for (int row = 0; row < GROUP_ROWS; row++)
             memcpy(tile->bytes[row], data + row * stride, (size_t)width);
-        memcpy(tile->nibbles, nibbles, (size_t)width);
+        nibbles = memcpy(tile->nibbles, nibbles, (size_t)width);
     }
-    tile->nibble_shift = group % 2 == 0 ? 4 : 0;
+    UNROLL
+    for (int64_t i = 0; i < MOE_STRIP; i += VECTOR_BYTES) {
+        vu pairs = (vu)vi_load(nibbles + i);
+        vf_store(tile->nibbles + i, (vf)((group % 2 == 0 ? pairs >> 4 : pairs) & 0x0f0f0f0f));
+    }
     prefetch_tile(walk);
 }
 
 /* nibble * super_scale, for the vector that starts `lane` columns into the tile. */
 MOE_INLINE vf tile_scale(const wint2_tile *tile, int64_t lane, const float *super_scale) {
-    vi nibbles = vi_load_u8(tile->nibbles + lane) >> tile->nibble_shift & 15;
-    return vf_from_int(nibbles) * vf_load(super_scale);
+    return vf_from_int(vi_load_u8(tile->nibbles + lane)) * vf_load(super_scale);
 }
 
 /* to = the plane's values for the job's columns, plus `addend`. An absent plane is zeros. */
@@ -123,12 +124,6 @@ static inline wint2_walk begin_walk(const moe_matmul_job *job, int64_t depth,
                    columns->super_scale);
     moe_clear_results(job);
     return walk;
-}
-
-/* The values whose floors are the codes of one row of the tile, from column `lane` on. */
-MOE_INLINE vf unrounded_codes(const wint2_tile *tile, int64_t row, int64_t lane, vf code_scale,
-                              vf code_bias) {
-    return vf_fma(vf_from_int(vi_load_u8(tile->bytes[row] + lane)), code_scale, code_bias);
 }
 
 #endif

@@ -17,7 +17,8 @@ MOE_INLINE void multiply_vector(int rows, const moe_matmul_job *job, const wint2
     vf scale = vf_load(columns->code_scale + column), bias = vf_load(columns->code_bias + column);
     vf sums[EXACT_ROWS][4] = {{{0}}}; /* one chain per window, to hide the FMA's latency */
     for (int64_t i = 0; i < GROUP_ROWS; i++) {
-        vi codes = vi_floor(unrounded_codes(tile, i, lane, scale, bias)) | ~0x7fff;
+        vf bytes = vf_from_int(vi_load_u8(tile->bytes[i] + lane));
+        vi codes = vi_floor(vf_fma(bytes, scale, bias)) | ~0x7fff;
         UNROLL
         for (int window = 0; window < 4; window++) {
             vf weights = window_weights(codes, window);
