@@ -92,7 +92,7 @@ static void same_bits_staged_direct_and_in_pieces(void) {
     }
 }
 
-/* So many rows and columns that neither the sums nor one expert's results fit in one block. */
+/* For so many rows and columns that the sums, or one expert's results, take several blocks. */
 static void check_blocks(moe_context *ctx, moe_layer_args a) {
     set_schedule(ctx, (schedule){1, false, 16 << 10});
     moe_tensor in_pieces = run_all(ctx, a);
@@ -105,6 +105,7 @@ static void check_blocks(moe_context *ctx, moe_layer_args a) {
 static void same_bits_across_blocks(void) {
     const weight_kind *dense = kind_of(MOE_FORMAT_DENSE);
     check_everywhere(check_blocks, batch(swiglu_experts(random_bank(dense, 2, 450, 3)), 190));
+    check_everywhere(check_blocks, batch(swiglu_experts(random_bank(dense, 2, 450, 3)), 96));
     check_everywhere(check_blocks, batch(swiglu_experts(random_bank(dense, 2, 3, 450)), 96));
 }
 

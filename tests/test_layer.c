@@ -69,6 +69,18 @@ static moe_layer_args gaussian_batch(const moe_experts *experts, int64_t tokens,
     return a;
 }
 
+static void an_expert_of_no_width_gives_its_bias(moe_context *ctx) {
+    FOR_EACH_KIND(kind) {
+        moe_expert_bank bank = random_bank(kind, 1, 64, 0);
+        bank.down.bias = filled(TENSOR(MOE_F32, 64), VALUES(1, 2));
+        FOR_EACH_PRECISION(precision) {
+            moe_layer_args a = gaussian_batch(swiglu_experts(bank), 9, 1);
+            a.precision = precision;
+            assert_true(holds(result_of(ctx, a), VALUES(1, 2)));
+        }
+    }
+}
+
 static void assert_within_the_bounds(moe_layer_args a, double (*bound)(moe_precision)) {
     moe_tensor wanted = result_of(reference_backend(), a);
     FOR_EACH_TUNED_BACKEND(ctx) {
@@ -209,6 +221,9 @@ static void rejects_bad_arguments(void) {
         {{SET(a.out, a.x), SET(a.out.dtype, MOE_F16)},
          MOE_ERR_ALIAS,
          "out overlaps x without being the same view"},
+        {{SET(a.out, a.x), SET(a.out.strides[0], 1), SET(a.out.strides[1], 2)},
+         MOE_ERR_ALIAS,
+         "out overlaps x without being the same view"},
         {{SET(a.weights.data, a.out.data)}, MOE_ERR_ALIAS, "out overlaps weights"},
         {{SET(a.out.data, bank.down.data.data)},
          MOE_ERR_ALIAS,
@@ -226,6 +241,7 @@ int main(void) {
         TEST_BACKENDS(maps_ids_to_local_experts),
         TEST_BACKENDS(accumulates_in_place),
         TEST_BACKENDS(takes_an_empty_batch),
+        TEST_BACKENDS(an_expert_of_no_width_gives_its_bias),
         TEST(keeps_the_error_bounds),
         TEST(takes_long_rows_and_long_batches),
         TEST_BACKENDS(rounds_once_on_store),

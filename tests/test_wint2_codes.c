@@ -75,15 +75,6 @@ static pair just_off_the_grid(void) {
     }
 }
 
-static pair on_an_edge(void) {
-    static const pair edges[] = {
-        {0, 0},        {-0.0F, -0.5F},      {128, 0},         {128.5F, 0},         {128, 126.5F},
-        {128, 127.5F}, {256, -0.5F},        {-128, 32766.5F}, {0, 0x1.fffffep-2F}, {-1e-40F, -0.5F},
-        {0, -0x1p31F}, {0, 0x1.fffffep30F},
-    };
-    return edges[random_int(0, MOE_COUNT_OF(edges) - 1)];
-}
-
 static float rounded_twice(pair p, int byte) {
     return floorf((float)byte * p.scale + (p.zp + 0.5F));
 }
@@ -96,10 +87,11 @@ static float half_added_last(pair p, int byte) {
     return floorf(fmaf((float)byte, p.scale, p.zp) + 0.5F);
 }
 
-/* Parameters for which a plausible but wrong formula gives another code. */
+/* Parameters for which a plausible but wrong formula gives another code. They stay within 15 bits,
+ * so that a matrix of them takes the fast way. */
 static pair exposing(float (*wrong)(pair p, int byte), double least_zp, double most_zp) {
     for (;;) {
-        pair p = between(100, 128, least_zp, most_zp);
+        pair p = between(30, (32767 - most_zp) / 255, least_zp, most_zp);
         for (int byte = 0; byte < 256; byte++)
             if (wrong(p, byte) != code_of(p, byte))
                 return p;
@@ -141,7 +133,7 @@ static const struct {
     FAMILY(on_the_grid_but_negative),
     FAMILY(on_the_grid_but_large),
     FAMILY(just_off_the_grid),
-    FAMILY(on_an_edge),
+
     FAMILY(needs_fusing),
     FAMILY(needs_f32_rounding),
     FAMILY(needs_the_half_first),
@@ -242,18 +234,43 @@ static void all_families_in_one_matrix(void) {
     }
 }
 
-/* A column that spoils a fast way for its run must be noticed in any place. */
+/* A column that spoils a fast way for its run must be noticed in any place. Its bytes include 0 and
+ * 255. */
+static void check_stranger(pair stranger) {
+    for (int grid = 0; grid <= 1; grid++) {
+        pair pairs[PAIRS];
+        draw_pairs(pairs, grid ? on_the_grid : in_range);
+        code_matrix *m = matrix_of(pairs, false);
+        set_column(m, one_in(4) ? N - 1 : random_int(0, N - 1), stranger, 0);
+        check_matrix(m);
+    }
+}
+
 static void one_stranger_in_a_uniform_matrix(void) {
     for (int f = 0; f < MOE_COUNT_OF(families); f++)
-        for (int grid = 0; grid <= 1; grid++) {
-            pair pairs[PAIRS];
-            draw_pairs(pairs, grid ? on_the_grid : in_range);
-            code_matrix *m = matrix_of(pairs, false);
-            int64_t column = one_in(4) ? N - 1 : random_int(0, N - 1);
-            describe_case("%s in column %" PRId64, families[f].name, column);
-            set_column(m, column, families[f].draw(), 0);
-            check_matrix(m);
-        }
+        check_stranger(families[f].draw());
+}
+
+static void one_column_on_an_edge(void) {
+    static const pair edges[] = {
+        /* Just inside 15 bits, at either end. */
+        {128, 126.5F},
+        {-128, 32767.49F},
+        {-0.0F, -0.5F},
+        /* Just outside, for the first byte or the last. */
+        {128, 127.5F},
+        {128, 128.5F},
+        {-128, 32767.5F},
+        {100, -0.75F},
+        {-1e-40F, -0.5F},
+        /* The half rounds this up to 1. */
+        {0, 0x1.fffffep-2F},
+        /* The ends of int32. */
+        {0, -0x1p31F},
+        {0, 0x1.fffffep30F},
+    };
+    for (int i = 0; i < MOE_COUNT_OF(edges); i++)
+        check_stranger(edges[i]);
 }
 
 int main(void) {
@@ -261,6 +278,7 @@ int main(void) {
         TEST(each_family_across_a_matrix),
         TEST(all_families_in_one_matrix),
         TEST(one_stranger_in_a_uniform_matrix),
+        TEST(one_column_on_an_edge),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -21,9 +21,10 @@ typedef struct random_calls {
     int count; /* to compare with the reference */
 } random_calls;
 
-void agrees_with_the_reference(const void *calls);
-void same_bits_on_any_schedule(const void *calls);
-void survives_a_failed_allocation(const void *calls);
+/* `data` is a random_calls. */
+void agrees_with_the_reference(const void *data);
+void same_bits_on_any_schedule(const void *data);
+void survives_a_failed_allocation(const void *data);
 
 #define PROMISE(op, draw, count, promise)                                                          \
     TEST_ENTRY(#draw ": " #promise, .with_data = (promise),                                        \
