@@ -5,13 +5,11 @@
 #define BIT(n) ((uint32_t)1 << (n))
 
 #define LEAF1_OSXSAVE BIT(27)
-#define LEAF1_AVX                                                                                  \
-    (BIT(12) /* FMA */ | BIT(23) /* POPCNT */ | BIT(28) /* AVX */ | BIT(29) /* F16C */)
+#define LEAF1_AVX (BIT(12) | BIT(23) | BIT(28) | BIT(29)) /* FMA, POPCNT, AVX, F16C */
 #define LEAF7_EBX_AVX2 BIT(5)
-#define LEAF7_EBX_AVX512 (BIT(16) /* F */ | BIT(17) /* DQ */ | BIT(30) /* BW */ | BIT(31) /* VL    \
-                                                                                           */)
+#define LEAF7_EBX_AVX512 (BIT(16) | BIT(17) | BIT(30) | BIT(31)) /* F, DQ, BW, VL */
 #define LEAF7_ECX_VNNI BIT(11)
-#define LEAF7_ECX_VBMI (BIT(1) /* VBMI */ | BIT(6) /* VBMI2 */)
+#define LEAF7_ECX_VBMI (BIT(1) | BIT(6)) /* VBMI, VBMI2 */
 #define LEAF7_1_BF16 BIT(5)
 #define XCR0_YMM 0x06U
 #define XCR0_ZMM 0xe0U

@@ -141,6 +141,7 @@ MOE_INLINE void advance(code_kind kind, decoder *d, int step) {
 
 MOE_INLINE void start_decoder(code_kind kind, decoder *d, const wint2_tile *tile,
                               const wint2_columns *columns, int64_t column, int64_t lane) {
+    prefetch_share(tile, lane);
     d->bytes = (const uint8_t *)tile->bytes + lane;
     d->scale = vf_load(columns->code_scale + column + lane);
     d->bias = vf_load(columns->code_bias + column + lane);

@@ -13,7 +13,7 @@
 #define STRIP_VECTORS (MOE_STRIP / LANES)
 
 /* How many tiles ahead of the work the prefetching runs. */
-#define PREFETCH_TILES 8
+#define PREFETCH_TILES 6
 
 /* The job's column parameters as packed f32, padded to a whole strip. */
 typedef struct wint2_columns {
@@ -25,6 +25,8 @@ typedef struct wint2_columns {
 typedef struct wint2_tile {
     _Alignas(MOE_CACHE_LINE) uint8_t bytes[GROUP_ROWS][MOE_STRIP];
     uint8_t nibbles[MOE_STRIP];
+    const uint8_t *ahead; /* the tile to prefetch while this one is worked on */
+    int64_t stride;
 } wint2_tile;
 
 typedef struct wint2_walk {
@@ -35,15 +37,13 @@ typedef struct wint2_walk {
     int64_t ahead_top, ahead_group, ahead_column; /* the next tile to prefetch */
 } wint2_walk;
 
-MOE_INLINE void prefetch_tile(wint2_walk *walk) {
+/* Returns the next tile to prefetch; past the end, one that is in the cache already. */
+MOE_INLINE const uint8_t *next_ahead(wint2_walk *walk, const uint8_t *current) {
     int64_t group = walk->ahead_group, column = walk->ahead_column;
     if (group >= walk->groups)
-        return;
+        return current;
     const uint8_t *data = walk->data + group * GROUP_ROWS * walk->stride + column;
     bool last = column + MOE_STRIP >= walk->columns;
-    UNROLL
-    for (int row = 0; row < GROUP_ROWS; row++)
-        prefetch(data, row * walk->stride);
     /* Rows that are not aligned end in one more line. */
     if (last && ((uintptr_t)data | (uintptr_t)walk->stride) % MOE_CACHE_LINE != 0)
         for (int row = 0; row < GROUP_ROWS; row++)
@@ -51,10 +51,20 @@ MOE_INLINE void prefetch_tile(wint2_walk *walk) {
     prefetch(walk->local_scale, group / 2 * walk->local_stride + column);
 
     if (++walk->ahead_group < moe_min(walk->ahead_top + walk->depth, walk->groups))
-        return;
+        return data;
     walk->ahead_column = last ? 0 : column + MOE_STRIP;
     walk->ahead_top += last ? walk->depth : 0;
     walk->ahead_group = walk->ahead_top;
+    return data;
+}
+
+/* The share of the prefetching that goes with one vector of the tile. A burst would fill the queue
+ * of cache misses, and stall the arithmetic behind it. */
+MOE_INLINE void prefetch_share(const wint2_tile *tile, int64_t lane) {
+    const int64_t rows = GROUP_ROWS / STRIP_VECTORS;
+    UNROLL
+    for (int64_t row = 0; row < rows; row++)
+        prefetch(tile->ahead, (lane * rows / LANES + row) * tile->stride);
 }
 
 MOE_INLINE void load_tile(wint2_walk *walk, int64_t group, int64_t column, wint2_tile *tile) {
@@ -79,7 +89,8 @@ MOE_INLINE void load_tile(wint2_walk *walk, int64_t group, int64_t column, wint2
         vu pairs = (vu)vi_load(nibbles + i);
         vf_store(tile->nibbles + i, (vf)((group % 2 == 0 ? pairs >> 4 : pairs) & 0x0f0f0f0f));
     }
-    prefetch_tile(walk);
+    tile->ahead = next_ahead(walk, data);
+    tile->stride = stride;
 }
 
 /* nibble * super_scale, for the vector that starts `lane` columns into the tile. */
@@ -116,8 +127,11 @@ static inline wint2_walk begin_walk(const moe_matmul_job *job, int64_t depth,
         walk.data = moe_plane_byte(&parts[MOE_PART_DATA], 0, job->first);
         walk.local_scale = moe_plane_byte(&parts[MOE_PART_LOCAL_SCALE], 0, job->first);
     }
-    for (int i = 0; i < PREFETCH_TILES; i++)
-        prefetch_tile(&walk);
+    for (int i = 0; i < PREFETCH_TILES; i++) {
+        const uint8_t *ahead = next_ahead(&walk, walk.data);
+        for (int row = 0; row < GROUP_ROWS; row++)
+            prefetch(ahead, row * walk.stride);
+    }
     load_parameter(job, MOE_PART_CODE_SCALE, 0, columns->code_scale);
     load_parameter(job, MOE_PART_CODE_ZP, 0.5F, columns->code_bias);
     load_parameter(job, MOE_PART_SUPER_SCALE, parts[MOE_PART_SUPER_SCALE].dtype == MOE_NONE ? 1 : 0,

@@ -14,6 +14,8 @@ MOE_INLINE void multiply_vector(int rows, const moe_matmul_job *job, const wint2
                                 int64_t group, int64_t row, int64_t column) {
     const wint2_columns *columns = job->scratch;
     int64_t lane = column % MOE_STRIP;
+    if (row == 0)
+        prefetch_share(tile, lane);
     vf scale = vf_load(columns->code_scale + column), bias = vf_load(columns->code_bias + column);
     vf sums[EXACT_ROWS][4] = {{{0}}}; /* one chain per window, to hide the FMA's latency */
     for (int64_t i = 0; i < GROUP_ROWS; i++) {
