@@ -24,9 +24,10 @@ check_symbol_exists(__x86_64__ "" MOEOPS_X86_64)
 if(MOEOPS_X86_64)
   set(avx2 -mavx2 -mfma -mf16c)
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512vl -mavx512dq -mavx512vnni)
-  moeops_add_isa(avx2 FOLDER avx2 FILES install.c SHARED ${simd} FLAGS ${avx2})
-  moeops_add_isa(avx512 FOLDER avx512 FILES install.c SHARED ${simd} FLAGS ${avx512})
-  moeops_add_isa(avx512_vbmi FOLDER avx512 SHARED wint2.c FLAGS ${avx512} -mavx512vbmi)
+  moeops_add_isa(avx2 FOLDER avx2 FILES install.c scatter.c SHARED ${simd} FLAGS ${avx2})
+  moeops_add_isa(avx512 FOLDER avx512 FILES install.c scatter.c SHARED ${simd} FLAGS ${avx512})
+  moeops_add_isa(avx512_vbmi FOLDER avx512 FILES scatter_vbmi.c SHARED wint2.c
+                 FLAGS ${avx512} -mavx512vbmi -mavx512vbmi2)
 endif()
 
 add_library(moeops ${sources})

@@ -14,6 +14,9 @@
 #include <moeops/convert.h>
 #include <moeops/dispatch.h>
 #include <moeops/experts.h>
+#include <moeops/kv_cache.h>
+#include <moeops/masked_scatter.h>
+#include <moeops/route.h>
 #include <moeops/tensor.h>
 #include <moeops/weights.h>
 

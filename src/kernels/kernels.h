@@ -9,7 +9,10 @@
 #include <moeops/experts.h>
 
 #include "core/cpu.h"
+#include "kernels/kv.h"
 #include "kernels/matmul.h"
+#include "kernels/route.h"
+#include "kernels/scatter.h"
 
 #define MOE_PRECISION_COUNT 2
 
@@ -53,6 +56,13 @@ typedef struct moe_kernels {
      * weighted squared errors. */
     float (*nearest)(const moe_codebook *book, const moe_targets *targets, float step,
                      uint8_t chosen[16]);
+
+    /* Copies a row to several places that will not be read soon, past the cache if the ISA can. */
+    void (*stream)(void *const *to, int64_t count, const void *from, int64_t bytes);
+
+    moe_route_kernels route;
+    moe_scatter_kernels scatter;
+    moe_kv_kernels kv;
 
     /* An entry without `run` is served by its format's decoder and the F32 entry. */
     moe_matmul matmul[MOE_PRECISION_COUNT][MOE_LAYOUT_COUNT];

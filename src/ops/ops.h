@@ -17,6 +17,16 @@ bool moe_run_permute(moe_call *call, const moe_token_permute_args *args, const m
 bool moe_run_unpermute(moe_call *call, const moe_token_unpermute_args *args,
                        const moe_slots *slots);
 
+/* `group_top` and `scale` have their defaults filled in. */
+bool moe_run_route(moe_call *call, const moe_route_args *args);
+bool moe_run_limit_capacity(moe_call *call, const moe_limit_capacity_args *args,
+                            const moe_slots *slots, int32_t *capacity);
+
+struct moe_scatter_plan;
+struct moe_kv_plan;
+bool moe_run_masked_scatter(moe_call *call, const struct moe_scatter_plan *plan);
+bool moe_run_kv(moe_call *call, const struct moe_kv_plan *plan);
+
 bool moe_run_dequantize(moe_call *call, const moe_projection *weight, const moe_tensor *out);
 /* `source` is [E, N, K], and `importance` is [E, K] or absent. */
 bool moe_run_quantize(moe_call *call, const moe_tensor *source, const moe_tensor *importance,

@@ -35,12 +35,41 @@ static void write_cum_count(const moe_tensor *cum_count, const moe_slots *slots,
     }
 }
 
+/* An output this many grains long would not stay in the cache anyway, so it is written past it. */
+#define STREAMED_GRAINS 128
+#define STREAMED_ROW_BYTES 512
+#define STREAMED_ROWS 16
+
 typedef struct copy_job {
+    const moe_kernels *kernels;
     moe_tensor tokens, permuted;
     const int32_t *row_map;
-    int64_t top_k, row_length;
+    int64_t top_k, row_length, row_bytes;
     int64_t slot_count, filled_rows, rows, tasks;
+    bool streamed;
 } copy_job;
+
+static bool has_packed_rows(const moe_tensor *t) {
+    moe_tensor row = *t;
+    row.shape[0] = 1;
+    return moe_is_row_major(&row);
+}
+
+/* Copies a token to the rows of some of its slots. */
+static void copy_token(const copy_job *job, int64_t token, moe_range slots) {
+    int64_t length = job->row_length, count = 0;
+    void *rows[STREAMED_ROWS];
+    for (int64_t slot = slots.begin; slot < slots.end; slot++) {
+        int64_t row = job->row_map[slot];
+        if (row >= 0 && job->streamed)
+            rows[count++] = moe_run_at(&job->permuted, row * length).data;
+        else if (row >= 0)
+            moe_copy(&job->permuted, row * length, &job->tokens, token * length, length);
+    }
+    if (count > 0)
+        job->kernels->stream(rows, count, moe_run_at(&job->tokens, token * length).data,
+                             job->row_bytes);
+}
 
 /* Goes through the slots in their own order, so that a token is read from memory once. */
 static void copy_task(void *data, int64_t task, int32_t worker) {
@@ -48,10 +77,12 @@ static void copy_task(void *data, int64_t task, int32_t worker) {
     const copy_job *job = data;
     int64_t length = job->row_length;
     moe_range slots = moe_split(job->slot_count, job->tasks, task);
-    for (int64_t slot = slots.begin; slot < slots.end; slot++)
-        if (job->row_map[slot] >= 0)
-            moe_copy(&job->permuted, job->row_map[slot] * length, &job->tokens,
-                     slot / job->top_k * length, length);
+    for (int64_t first = slots.begin; first < slots.end;) {
+        int64_t token = first / job->top_k;
+        int64_t end = moe_min(moe_min((token + 1) * job->top_k, first + STREAMED_ROWS), slots.end);
+        copy_token(job, token, (moe_range){first, end});
+        first = end;
+    }
     moe_range spare = moe_split(job->rows - job->filled_rows, job->tasks, task);
     moe_zero(&job->permuted, (job->filled_rows + spare.begin) * length,
              (spare.end - spare.begin) * length);
@@ -76,6 +107,7 @@ bool moe_run_permute(moe_call *call, const moe_token_permute_args *args, const m
         return true;
 
     copy_job job = {
+        .kernels = call->ctx->kernels,
         .tokens = moe_merge_axes(&args->tokens),
         .permuted = moe_merge_axes(&args->permuted),
         .row_map = row_map,
@@ -85,8 +117,12 @@ bool moe_run_permute(moe_call *call, const moe_token_permute_args *args, const m
         .filled_rows = order.count,
         .rows = rows,
     };
-    int64_t row_bytes = job.row_length * moe_element_size(args->tokens.dtype);
-    job.tasks = slots->count == slots->top_k ? 1 : moe_task_count(call->ctx, rows, row_bytes + 32);
+    job.row_bytes = job.row_length * moe_element_size(args->tokens.dtype);
+    job.streamed = job.row_bytes >= STREAMED_ROW_BYTES &&
+                   rows * job.row_bytes / STREAMED_GRAINS >= call->ctx->grain &&
+                   has_packed_rows(&args->tokens) && has_packed_rows(&args->permuted);
+    job.tasks =
+        slots->count == slots->top_k ? 1 : moe_task_count(call->ctx, rows, job.row_bytes + 32);
     moe_parallel_for(call->ctx, job.tasks, copy_task, &job);
     return true;
 }

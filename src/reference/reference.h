@@ -18,6 +18,15 @@ bool moe_reference_permute(moe_call *call, const moe_token_permute_args *args,
 bool moe_reference_unpermute(moe_call *call, const moe_token_unpermute_args *args,
                              const moe_slots *slots);
 
+bool moe_reference_route(moe_call *call, const moe_route_args *args);
+bool moe_reference_limit_capacity(moe_call *call, const moe_limit_capacity_args *args,
+                                  const moe_slots *slots, int32_t *capacity);
+
+struct moe_scatter_plan;
+struct moe_kv_plan;
+bool moe_reference_masked_scatter(moe_call *call, const struct moe_scatter_plan *plan);
+bool moe_reference_kv(moe_call *call, const struct moe_kv_plan *plan);
+
 bool moe_reference_dequantize(moe_call *call, const moe_projection *weight, const moe_tensor *out);
 
 bool moe_reference_expert_ffn(moe_call *call, const moe_expert_ffn_args *args,

@@ -3,4 +3,5 @@
 void moe_install_avx2(moe_kernels *kernels, moe_cpu_features cpu) {
     (void)cpu;
     install_shared_kernels(kernels);
+    ISA_NAME(install_scatter)(kernels);
 }

@@ -102,6 +102,14 @@ MOE_INLINE void vf_store_f16(void *to, vf v) {
     _mm_storeu_si128(to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
 }
 
+MOE_INLINE void vi_stream(void *to, vi v) {
+    _mm256_stream_si256(to, (__m256i)v);
+}
+
+MOE_INLINE void stream_fence(void) {
+    _mm_sfence();
+}
+
 MOE_INLINE vu16 vu16_join(vu16 low, vu16 high) {
     return (vu16)_mm256_blendv_epi8((__m256i)high, (__m256i)low, _mm256_set1_epi16(0xff));
 }

@@ -92,6 +92,14 @@ MOE_INLINE void vf_store_f16(void *to, vf v) {
     _mm256_storeu_si256(to, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
 }
 
+MOE_INLINE void vi_stream(void *to, vi v) {
+    _mm512_stream_si512(to, (__m512i)v);
+}
+
+MOE_INLINE void stream_fence(void) {
+    _mm_sfence();
+}
+
 MOE_INLINE vu16 vu16_join(vu16 low, vu16 high) {
     return (vu16)_mm512_mask_blend_epi8(0xaaaaaaaaaaaaaaaa, (__m512i)low, (__m512i)high);
 }

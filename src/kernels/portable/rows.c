@@ -92,6 +92,11 @@ static void activate(const moe_activation_params *params, const float *gate, flo
     }
 }
 
+static void stream(void *const *to, int64_t count, const void *from, int64_t bytes) {
+    for (int64_t j = 0; j < count; j++)
+        memmove(to[j], from, (size_t)bytes);
+}
+
 void moe_portable_install_rows(moe_kernels *kernels) {
     kernels->load[MOE_F32] = load_f32;
     kernels->load[MOE_F16] = load_f16;
@@ -107,4 +112,5 @@ void moe_portable_install_rows(moe_kernels *kernels) {
     kernels->add_rows[MOE_F16] = add_f16_rows;
     kernels->add_rows[MOE_BF16] = add_bf16_rows;
     kernels->activate = activate;
+    kernels->stream = stream;
 }

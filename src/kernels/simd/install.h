@@ -10,13 +10,20 @@
 
 void ISA_NAME(install_rows)(moe_kernels *kernels);
 void ISA_NAME(install_nearest)(moe_kernels *kernels);
+void ISA_NAME(install_route)(moe_kernels *kernels);
+void ISA_NAME(install_kv)(moe_kernels *kernels);
 void ISA_NAME(install_dense)(moe_kernels *kernels);
 void ISA_NAME(install_wint2)(moe_kernels *kernels);
 void ISA_NAME(install_wint2_exact)(moe_kernels *kernels);
 
+/* This one has no shared form, and is in the ISA's own folder. */
+void ISA_NAME(install_scatter)(moe_kernels *kernels);
+
 static inline void install_shared_kernels(moe_kernels *kernels) {
     ISA_NAME(install_rows)(kernels);
     ISA_NAME(install_nearest)(kernels);
+    ISA_NAME(install_route)(kernels);
+    ISA_NAME(install_kv)(kernels);
     ISA_NAME(install_dense)(kernels);
     ISA_NAME(install_wint2)(kernels);
     ISA_NAME(install_wint2_exact)(kernels);

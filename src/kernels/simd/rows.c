@@ -107,6 +107,23 @@ static void activate(const moe_activation_params *params, const float *gate, flo
         activate_vector(copy, gate, up, i, n - i);
 }
 
+static void stream(void *const *to, int64_t count, const void *from, int64_t bytes) {
+    const char *source = from;
+    for (int64_t j = 0; j < count; j++) {
+        /* Only whole cache lines are streamed: part of one would cost a read as well. */
+        char *target = to[j];
+        int64_t i = moe_min((int64_t)(-(uintptr_t)target % MOE_CACHE_LINE), bytes);
+        memmove(target, source, (size_t)i);
+        for (; i + MOE_CACHE_LINE <= bytes; i += MOE_CACHE_LINE) {
+            UNROLL
+            for (int64_t v = 0; v < MOE_CACHE_LINE; v += VECTOR_BYTES)
+                vi_stream(target + i + v, vi_load(source + i + v));
+        }
+        memmove(target + i, source + i, (size_t)(bytes - i));
+    }
+    stream_fence();
+}
+
 void ISA_NAME(install_rows)(moe_kernels *kernels) {
     kernels->load[MOE_F32] = load_f32;
     kernels->load[MOE_F16] = load_f16;
@@ -118,4 +135,5 @@ void ISA_NAME(install_rows)(moe_kernels *kernels) {
     kernels->add_rows[MOE_F16] = add_f16_rows;
     kernels->add_rows[MOE_BF16] = add_bf16_rows;
     kernels->activate = activate;
+    kernels->stream = stream;
 }

@@ -9,6 +9,7 @@
  *   vf_sum, vi_largest             across the lanes
  *   vi_load_u8, vi_load_u16, vf_load_f16      LANES packed elements, widened
  *   vi_store_u8, vi_store_u16, vf_store_f16   the reverse, for lanes that fit
+ *   vi_stream, stream_fence        an aligned store past the cache, and the wait for such stores
  *   vu16_join(low, high)           each 16-bit lane's low byte from one, its high from the other
  *   vu_join(low, high)             the same for the halves of 32-bit lanes
  *   vu16_mul_high                  the high halves of the products
@@ -47,6 +48,16 @@ MOE_INLINE vf vf_from_int(vi v) {
 /* `mask` is a comparison's result. */
 MOE_INLINE vi vi_select(vi mask, vi if_set, vi if_clear) {
     return (if_set & mask) | (if_clear & ~mask);
+}
+
+MOE_INLINE vf vf_select(vi mask, vf if_set, vf if_clear) {
+    return (vf)vi_select(mask, (vi)if_set, (vi)if_clear);
+}
+
+/* 0, 1, 2, ... */
+MOE_INLINE vi vi_lane_numbers(void) {
+    static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return vi_load(numbers);
 }
 
 MOE_INLINE vi vi_magnitude(vf v) {
