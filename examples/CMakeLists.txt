@@ -6,10 +6,14 @@ target_include_directories(example-common PUBLIC .)
 target_compile_definitions(example-common PUBLIC _POSIX_C_SOURCE=200809L)
 target_link_libraries(example-common PUBLIC moeops::moeops m)
 
-add_executable(moeops-layer layer.c)
-target_link_libraries(moeops-layer PRIVATE example-common)
+set(cases minimal readme unknown_backend)
 
-set(cases minimal readme layer unknown_backend)
+foreach(example layer routing)
+  string(REPLACE "_" "-" program moeops-${example})
+  add_executable(${program} ${example}.c)
+  target_link_libraries(${program} PRIVATE example-common)
+  list(APPEND cases ${example})
+endforeach()
 
 find_path(JANSSON_INCLUDE_DIR jansson.h)
 find_library(JANSSON_LIBRARY jansson)

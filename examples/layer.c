@@ -1,4 +1,5 @@
-/* One MoE layer of 2-bit experts: op by op, then fused, both checked against the reference. */
+/* One MoE layer of 2-bit experts, from router logits on: op by op, then fused, both checked against
+ * the reference. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -47,25 +48,27 @@ static void print_list(const char *label, const int32_t *values, int count) {
         printf(" %d", values[i]);
 }
 
-static void run_op_by_op(moe_context *ctx, const moe_expert_bank *bank, const token_batch *batch,
+static void run_op_by_op(moe_context *ctx, const moe_expert_bank *bank, token_batch *batch,
                          float *out) {
     static float sorted[SLOTS * HIDDEN], results[SLOTS * HIDDEN];
     static int32_t counts[EXPERTS], cum_count[EXPERTS], row_map[SLOTS];
     moe_tensor ids = MOE_TENSOR(batch->ids, TOKENS, TOP_K);
 
+    batch_route(ctx, batch, EXPERTS);
+    print_list("1. moe_route            token 0's logits choose experts", batch->ids, TOP_K);
+
     moe_expert_count_args count = {.expert_ids = ids,
                                    .counts = MOE_TENSOR(counts, EXPERTS),
                                    .cum_count = MOE_TENSOR(cum_count, EXPERTS)};
     must(ctx, moe_expert_count(ctx, &count));
-    print_list("1. moe_expert_count     tokens per expert:", counts, EXPERTS);
+    print_list("\n2. moe_expert_count     tokens per expert:", counts, EXPERTS);
 
     moe_token_permute_args permute = {.tokens = MOE_TENSOR(batch->x, TOKENS, HIDDEN),
                                       .expert_ids = ids,
                                       .permuted = MOE_TENSOR(sorted, SLOTS, HIDDEN),
                                       .row_map = MOE_TENSOR(row_map, SLOTS)};
     must(ctx, moe_token_permute(ctx, &permute));
-    print_list("\n2. moe_token_permute    token 0 goes to experts", batch->ids, TOP_K);
-    print_list(", as rows", row_map, TOP_K);
+    print_list("\n3. moe_token_permute    token 0 is copied to rows", row_map, TOP_K);
 
     wint2_expert_ffn_args ffn = {.gate_up = bank->gate_up,
                                  .down = bank->down,
@@ -73,7 +76,7 @@ static void run_op_by_op(moe_context *ctx, const moe_expert_bank *bank, const to
                                  .cum_count = count.cum_count,
                                  .out = MOE_TENSOR(results, SLOTS, HIDDEN)};
     must(ctx, wint2_expert_ffn(ctx, &ffn));
-    printf("\n3. wint2_expert_ffn     %d rows through their experts; token 0's begin with",
+    printf("\n4. wint2_expert_ffn     %d rows through their experts; token 0's begin with",
            cum_count[EXPERTS - 1]);
     for (int j = 0; j < TOP_K; j++)
         printf(" %.3f", results[(int64_t)row_map[j] * HIDDEN]);
@@ -83,7 +86,7 @@ static void run_op_by_op(moe_context *ctx, const moe_expert_bank *bank, const to
                                           .weights = MOE_TENSOR(batch->weights, TOKENS, TOP_K),
                                           .out = MOE_TENSOR(out, TOKENS, HIDDEN)};
     must(ctx, moe_token_unpermute(ctx, &unpermute));
-    printf("\n4. moe_token_unpermute  weighted by");
+    printf("\n5. moe_token_unpermute  weighted by");
     for (int j = 0; j < TOP_K; j++)
         printf(" %.2f", batch->weights[j]);
     printf(", they combine to %.3f\n\n", out[0]);
@@ -102,13 +105,13 @@ int main(void) {
     moe_expert_bank bank = {0};
     bank.gate_up = generate_weight(ctx, (int64_t)2 * WIDTH, HIDDEN);
     bank.down = generate_weight(ctx, HIDDEN, WIDTH);
-    token_batch batch = batch_create(TOKENS, HIDDEN, TOP_K, EXPERTS);
+    token_batch batch = batch_create(TOKENS, HIDDEN, TOP_K);
 
     printf("libmoeops %s, backend %s, threads %d\n", moe_version(), moe_context_backend(ctx),
            moe_context_threads(ctx));
     printf("%d WINT2 experts of hidden size %d and width %d; %d tokens, top %d\n", EXPERTS, HIDDEN,
            WIDTH, TOKENS, TOP_K);
-    printf("Weights, tokens and routing are generated. For real weights: examples/run.sh "
+    printf("Weights, tokens and logits are generated. For real weights: examples/run.sh "
            "model.safetensors\n\n");
 
     run_op_by_op(ctx, &bank, &batch, op_by_op);
@@ -117,7 +120,7 @@ int main(void) {
     moe_experts *experts = create_swiglu(ctx, &bank, 1);
     batch_run(ctx, experts, &batch, MOE_PRECISION_FAST, fused);
     double ms = batch_run(ctx, experts, &batch, MOE_PRECISION_FAST, fused);
-    printf("moe_layer does all four in one call of %.2f ms; token 0 begins with %.3f\n\n", ms,
+    printf("moe_layer does steps 2 to 5 in one call of %.2f ms; token 0 begins with %.3f\n\n", ms,
            fused[0]);
 
     printf("Relative error against the reference backend (at most %g):\n", FAST_TOLERANCE);

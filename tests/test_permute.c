@@ -84,11 +84,14 @@ static int64_t kept_rows(int64_t slots, int64_t asked) {
 }
 
 static test_call random_permute(bool large) {
-    int64_t tokens = large ? 4300 : random_int(0, 40), top_k = large ? 4 : random_int(0, 5);
+    int64_t tokens = large ? 4300 : random_int(0, 40),
+            top_k = large ? 4 : random_int(0, one_in(8) ? 20 : 5);
     int64_t slots = tokens * top_k, experts = random_int(1, 20), shape[3] = {tokens};
     int ndim = large ? 1 : (int)random_int(1, 3);
     for (int axis = 1; axis < ndim; axis++)
-        shape[axis] = random_int(0, ndim == 2 ? 70 : 6);
+        shape[axis] = random_int(0, ndim == 3   ? 6
+                                    : one_in(3) ? 700
+                                                : 70); /* long rows are streamed */
     moe_dtype dtype = (moe_dtype)random_int(MOE_F32, MOE_BOOL), id_dtype = random_index_dtype();
 
     moe_token_permute_args args = {.tokens = random_bytes(new_strided_tensor(dtype, ndim, shape))};

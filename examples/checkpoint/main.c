@@ -134,7 +134,8 @@ static void free_quantized(moe_expert_bank *banks, int32_t count) {
  * are judged at MOE_PRECISION_EXACT, since what FAST loses depends on the model. */
 static bool report_errors(moe_context *ctx, const model_layer *layer, const moe_experts *original,
                           const moe_experts *quantized) {
-    token_batch batch = batch_create(ERROR_TOKENS, layer->hidden, layer->top_k, layer->experts);
+    token_batch batch = batch_create(ERROR_TOKENS, layer->hidden, layer->top_k);
+    batch_route(ctx, &batch, layer->experts);
     int64_t count = batch.tokens * batch.hidden;
     float *fast = allocate(3 * count, sizeof *fast), *exact = fast + count, *wanted = exact + count;
     batch_run(ctx, quantized, &batch, MOE_PRECISION_FAST, fast);
@@ -169,7 +170,8 @@ static double time_layer(moe_context *ctx, const model_layer *layer, const moe_e
     float *out = allocate(tokens * layer->hidden, sizeof *out);
     double ms[TIMED_CALLS];
     for (int call = 0; call < TIMED_CALLS; call++) {
-        token_batch batch = batch_create(tokens, layer->hidden, layer->top_k, layer->experts);
+        token_batch batch = batch_create(tokens, layer->hidden, layer->top_k);
+        batch_route(ctx, &batch, layer->experts);
         ms[call] = batch_run(ctx, experts, &batch, MOE_PRECISION_FAST, out);
         batch_destroy(&batch);
     }

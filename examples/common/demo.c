@@ -77,22 +77,19 @@ double now_ms(void) {
     return (double)time.tv_sec * 1e3 + (double)time.tv_nsec / 1e6;
 }
 
-/* Stands in for a router: deals top_k experts off a deck that holds each once. */
-static void route(int32_t *deck, int32_t experts, int64_t top_k, int32_t *ids, float *weights) {
-    float total = 0;
-    for (int64_t j = 0; j < top_k; j++) {
-        int64_t drawn = j + random_below((uint32_t)(experts - j));
-        ids[j] = deck[drawn];
-        deck[drawn] = deck[j];
-        deck[j] = ids[j];
-        weights[j] = random_fraction();
-        total += weights[j];
-    }
-    for (int64_t j = 0; j < top_k; j++)
-        weights[j] /= total;
+void batch_route(moe_context *ctx, token_batch *batch, int32_t experts) {
+    float *logits = allocate(batch->tokens * experts, sizeof *logits);
+    for (int64_t i = 0; i < batch->tokens * experts; i++)
+        logits[i] = random_gaussian();
+    moe_route_args args = {.logits = MOE_TENSOR(logits, batch->tokens, experts),
+                           .normalize = true,
+                           .expert_ids = MOE_TENSOR(batch->ids, batch->tokens, batch->top_k),
+                           .weights = MOE_TENSOR(batch->weights, batch->tokens, batch->top_k)};
+    must(ctx, moe_route(ctx, &args));
+    free(logits);
 }
 
-token_batch batch_create(int64_t tokens, int64_t hidden, int64_t top_k, int32_t experts) {
+token_batch batch_create(int64_t tokens, int64_t hidden, int64_t top_k) {
     token_batch batch = {.tokens = tokens,
                          .hidden = hidden,
                          .top_k = top_k,
@@ -101,12 +98,6 @@ token_batch batch_create(int64_t tokens, int64_t hidden, int64_t top_k, int32_t 
                          .ids = allocate(tokens * top_k, sizeof(int32_t))};
     for (int64_t i = 0; i < tokens * hidden; i++)
         batch.x[i] = random_gaussian();
-    int32_t *deck = allocate(experts, sizeof *deck);
-    for (int32_t e = 0; e < experts; e++)
-        deck[e] = e;
-    for (int64_t t = 0; t < tokens; t++)
-        route(deck, experts, top_k, batch.ids + t * top_k, batch.weights + t * top_k);
-    free(deck);
     return batch;
 }
 

@@ -26,15 +26,18 @@ float random_gaussian(void);
 
 double now_ms(void);
 
-/* Gaussian tokens, each sent to top_k different random experts with weights that sum to 1. */
+/* Gaussian tokens, with room for their experts and weights. */
 typedef struct token_batch {
     int64_t tokens, hidden, top_k;
     float *x, *weights;
     int32_t *ids;
 } token_batch;
 
-token_batch batch_create(int64_t tokens, int64_t hidden, int64_t top_k, int32_t experts);
+token_batch batch_create(int64_t tokens, int64_t hidden, int64_t top_k);
 void batch_destroy(token_batch *batch);
+
+/* Fills in the experts and weights, by moe_route on Gaussian logits. */
+void batch_route(moe_context *ctx, token_batch *batch, int32_t experts);
 
 /* moe_layer on the batch, into out [tokens, hidden]. Returns the milliseconds that it took. */
 double batch_run(moe_context *ctx, const moe_experts *experts, const token_batch *batch,

@@ -43,10 +43,19 @@ test_readme() {
 test_layer() {
     exits 0 moeops-layer
     prints 'backend [a-z0-9]+, threads [1-9]' 'are generated' \
-        '^1\. moe_expert_count .*:( [0-9]+){16}$' \
-        '^2\. moe_token_permute .*experts( [0-9]+){4}, as rows( [0-9]+){4}$' \
-        '^3\. wint2_expert_ffn +128 rows' '^4\. moe_token_unpermute .*combine to -?[0-9]' \
+        '^1\. moe_route .*experts( [0-9]+){4}$' \
+        '^2\. moe_expert_count .*:( [0-9]+){16}$' \
+        '^3\. moe_token_permute .*rows( [0-9]+){4}$' \
+        '^4\. wint2_expert_ffn +128 rows' '^5\. moe_token_unpermute .*combine to -?[0-9]' \
         '^moe_layer .* [0-9.]+ ms' '^  op by op .* ok$' '^  moe_layer .* ok$'
+}
+
+# The groups' best two scores sum to 1 and 7/6, 5/4 and 3/4, then 3/4 and 5/4. Token 2's weights
+# are 3/4 and 1/2 over 5/4, and token 0 has filled expert 4.
+test_routing() {
+    exits 0 moeops-routing
+    prints '^  token 0: 0.57 x expert 4 0.43 x expert 3$' '^  token 1: 0.60 x expert 1 0.40 x expert 0$' \
+        '^  token 2: 0.60 x expert 4 0.40 x expert 5$' '^  token 2: \(dropped\) 0.40 x expert 5$'
 }
 
 test_unknown_backend() {
