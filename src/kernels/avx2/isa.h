@@ -73,6 +73,14 @@ MOE_INLINE int32_t vi_largest(vi v) {
     return _mm_cvtsi128_si32(_mm_max_epi32(x, _mm_shuffle_epi32(x, 0xb1)));
 }
 
+MOE_INLINE vf vf_evens(vf a, vf b) {
+    return (vf)_mm256_permute4x64_pd((__m256d)_mm256_shuffle_ps(a, b, 0x88), 0xd8);
+}
+
+MOE_INLINE vf vf_swap_pairs(vf v) {
+    return _mm256_permute_ps(v, 0xb1);
+}
+
 MOE_INLINE vi vi_load_u8(const void *from) {
     return (vi)_mm256_cvtepu8_epi32(_mm_loadu_si64(from));
 }

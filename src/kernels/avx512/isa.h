@@ -68,6 +68,15 @@ MOE_INLINE int32_t vi_largest(vi v) {
     return _mm512_reduce_max_epi32((__m512i)v);
 }
 
+MOE_INLINE vf vf_evens(vf a, vf b) {
+    vi lanes = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+    return _mm512_permutex2var_ps(a, (__m512i)lanes, b);
+}
+
+MOE_INLINE vf vf_swap_pairs(vf v) {
+    return _mm512_permute_ps(v, 0xb1);
+}
+
 MOE_INLINE vi vi_load_u8(const void *from) {
     return (vi)_mm512_cvtepu8_epi32(_mm_loadu_si128(from));
 }

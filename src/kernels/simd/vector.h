@@ -7,6 +7,8 @@
  *   vi_min, vi_max
  *   vi_round, vi_trunc, vi_floor   to integers; anything for values out of range
  *   vf_sum, vi_largest             across the lanes
+ *   vf_evens(a, b)                 the even lanes of a, then those of b
+ *   vf_swap_pairs                  lanes 1, 0, 3, 2, ...
  *   vi_load_u8, vi_load_u16, vf_load_f16      LANES packed elements, widened
  *   vi_store_u8, vi_store_u16, vf_store_f16   the reverse, for lanes that fit
  *   vi_stream, stream_fence        an aligned store past the cache, and the wait for such stores
@@ -72,9 +74,35 @@ MOE_INLINE vf vf_load_as(moe_dtype dtype, const void *from, int64_t i) {
     return dtype == MOE_F16 ? vf_load_f16(narrow) : (vf)((vu)vi_load_u16(narrow) << 16);
 }
 
+/* The bytes of the nearest int8 values; NaN gives 0. */
+MOE_INLINE vi vi_i8_codes(vf v) {
+    vi rounded = vi_round(vf_min(vf_set(INT8_MAX), vf_max(vf_set(INT8_MIN), v)));
+    return rounded & ~(vi_magnitude(v) > (int32_t)MOE_F32_INFINITY) & 0xff;
+}
+
+/* moe_narrow, for the fp8 types. */
+MOE_INLINE vi vi_fp8_codes(moe_minifloat f, vf v) {
+    int32_t cut = 23 - (int32_t)f.mantissa, least_normal = (128 - (int32_t)f.bias) << 23;
+    vi bits = vi_min(vi_magnitude(v), (vi)vf_set(moe_widen(f, f.largest)));
+    vi binade = vi_max(bits & (int32_t)MOE_F32_INFINITY, vi_set(least_normal));
+    /* The anchor's f32 spacing is the format's step in this binade, so adding it rounds, and
+     * leaves the number of steps in the low bits. */
+    vi anchor = binade + (cut << 23);
+    vi code = (vi)((vf)bits + (vf)anchor) - anchor + ((binade - least_normal) >> cut);
+    vi nan = vi_magnitude(v) > (int32_t)MOE_F32_INFINITY;
+    return vi_max(code, nan & (int32_t)f.nan) | ((vi)v >> 24 & 0x80);
+}
+
+/* Stores also take I8 and the fp8 types, which saturate. */
 MOE_INLINE void vf_store_as(moe_dtype dtype, void *to, int64_t i, vf v) {
     if (dtype == MOE_F32) {
         vf_store((float *)to + i, v);
+    } else if (dtype == MOE_I8) {
+        vi_store_u8((uint8_t *)to + i, vi_i8_codes(v));
+    } else if (dtype == MOE_F8_E4M3) {
+        vi_store_u8((uint8_t *)to + i, vi_fp8_codes(MOE_MINIFLOAT_E4M3, v));
+    } else if (dtype == MOE_F8_E5M2) {
+        vi_store_u8((uint8_t *)to + i, vi_fp8_codes(MOE_MINIFLOAT_E5M2, v));
     } else if (dtype == MOE_F16) {
         vf_store_f16((uint16_t *)to + i, v);
     } else {
