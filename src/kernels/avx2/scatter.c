@@ -1,5 +1,93 @@
-#include "kernels/simd/install.h"
+/* AVX2 has no expand, so a table turns eight bits into a shuffle and a blend. */
+#include "kernels/avx2/isa.h"
+#include "kernels/scatter_loops.h"
+#include "kernels/simd/vector.h"
+
+#define ONES UINT64_C(0x0101010101010101)
+
+/* Byte i of SPREAD is bit i of m. Byte i of ROUTE counts the bits of m below i, which is the value
+ * that lane i takes, and is negative where the lane keeps x. */
+#define SPREAD(m) (((((m)*ONES & 0x8040201008040201U) + 0x7f * ONES) >> 7) & ONES)
+#define ROUTE(m) (SPREAD(m) * (ONES << 8) | (SPREAD(m) ^ ONES) << 7)
+#define ROUTES_4(m) ROUTE(m), ROUTE((m) + 1), ROUTE((m) + 2), ROUTE((m) + 3)
+#define ROUTES_16(m) ROUTES_4(m), ROUTES_4((m) + 4), ROUTES_4((m) + 8), ROUTES_4((m) + 12)
+#define ROUTES_64(m) ROUTES_16(m), ROUTES_16((m) + 16), ROUTES_16((m) + 32), ROUTES_16((m) + 48)
+
+static const uint64_t routes[256] = {ROUTES_64(0), ROUTES_64(64), ROUTES_64(128), ROUTES_64(192)};
+
+/* The route for lanes that move as two halves: r becomes 2r and 2r + 1, and keeps its sign. */
+MOE_INLINE __m128i route_halves(uint64_t bits) {
+    __m128i route = _mm_loadu_si64(&routes[bits]);
+    route = _mm_adds_epi8(route, route);
+    return _mm_unpacklo_epi8(route, _mm_or_si128(route, _mm_set1_epi8(1)));
+}
+
+MOE_INLINE void move_bytes(void *out, const void *x, const void *values, __m128i route) {
+    __m128i moved = _mm_shuffle_epi8(_mm_loadu_si128(values), route);
+    _mm_storeu_si128(out, _mm_blendv_epi8(moved, _mm_loadu_si128(x), route));
+}
+
+MOE_INLINE void move_dwords(void *out, const void *x, const void *values, __m128i route) {
+    __m256i wide = _mm256_cvtepi8_epi32(route);
+    vf moved = _mm256_permutevar8x32_ps(vf_load(values), wide);
+    vf_store(out, _mm256_blendv_ps(moved, vf_load(x), (vf)wide));
+}
+
+static inline void step_1(void *out, const void *x, const void *values, uint64_t bits) {
+    uint64_t low = bits & 0xff;
+    uint64_t high_route = routes[bits >> 8] + (uint64_t)__builtin_popcountll(low) * ONES;
+    move_bytes(out, x, values, _mm_set_epi64x((int64_t)high_route, (int64_t)routes[low]));
+}
+
+static inline void step_2(void *out, const void *x, const void *values, uint64_t bits) {
+    move_bytes(out, x, values, route_halves(bits));
+}
+
+static inline void step_4(void *out, const void *x, const void *values, uint64_t bits) {
+    move_dwords(out, x, values, _mm_loadu_si64(&routes[bits]));
+}
+
+static inline void step_8(void *out, const void *x, const void *values, uint64_t bits) {
+    move_dwords(out, x, values, route_halves(bits));
+}
+
+MOE_INLINE uint64_t zero_bytes(const uint8_t *mask) {
+    __m256i zeros = _mm256_cmpeq_epi8((__m256i)vi_load(mask), _mm256_setzero_si256());
+    return (uint32_t)_mm256_movemask_epi8(zeros);
+}
+
+static inline uint64_t pack_word(const uint8_t *mask) {
+    return ~(zero_bytes(mask) | zero_bytes(mask + VECTOR_BYTES) << VECTOR_BYTES);
+}
+
+static int64_t pack(uint64_t *bits, const uint8_t *mask, int64_t n) {
+    return pack_with(pack_word, bits, mask, n);
+}
+
+static void expand_1(void *out, const void *x, const void *values, const uint64_t *bits,
+                     int64_t n) {
+    expand_with(step_1, 16, 1, out, x, values, bits, n);
+}
+
+static void expand_2(void *out, const void *x, const void *values, const uint64_t *bits,
+                     int64_t n) {
+    expand_with(step_2, 8, 2, out, x, values, bits, n);
+}
+
+static void expand_4(void *out, const void *x, const void *values, const uint64_t *bits,
+                     int64_t n) {
+    expand_with(step_4, 8, 4, out, x, values, bits, n);
+}
+
+static void expand_8(void *out, const void *x, const void *values, const uint64_t *bits,
+                     int64_t n) {
+    expand_with(step_8, 4, 8, out, x, values, bits, n);
+}
 
 void ISA_NAME(install_scatter)(moe_kernels *kernels) {
-    (void)kernels;
+    kernels->scatter.pack = pack;
+    kernels->scatter.expand[1] = expand_1;
+    kernels->scatter.expand[2] = expand_2;
+    kernels->scatter.expand[4] = expand_4;
+    kernels->scatter.expand[8] = expand_8;
 }
