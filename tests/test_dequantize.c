@@ -72,14 +72,13 @@ static void rejects_a_bad_weight_or_output(void) {
     moe_dequantize_args a = {random_weight(kind_of(MOE_FORMAT_WINT2), PLAIN, 2, 3, 64),
                              TENSOR(MOE_F16, 2, 3, 64)};
     moe_weight *w = &a.weight;
-    w->bias = gaussian(TENSOR(MOE_F32, 2, 3), 1);
+    w->bias = TENSOR(MOE_I8, 7); /* ignored, whatever it is */
     const field fields[] = {
         {&w->data, "weight.data", "U8", INPUT},
         {&w->local_scale, "weight.local_scale", "U8", INPUT},
         {&w->super_scale, "weight.super_scale", FLOATS, INPUT | OPTIONAL},
         {&w->code_scale, "weight.code_scale", "F32", INPUT},
         {&w->code_zp, "weight.code_zp", "F32", INPUT},
-        {&w->bias, "weight.bias", FLOATS, INPUT | OPTIONAL},
         {&a.out, "out", FLOATS, OUTPUT},
     };
     const rejection rows[] = {
@@ -119,9 +118,6 @@ static void rejects_a_bad_weight_or_output(void) {
         {{SET(w->code_zp, RESHAPED(w->code_zp, 3))},
          MOE_ERR_SHAPE,
          "weight.code_zp has shape [3], but must be [2, 3]"},
-        {{SET(w->bias.shape[1], 2)},
-         MOE_ERR_SHAPE,
-         "weight.bias has shape [2, 2], but must be [2, 3]"},
         {{SET(a.out, RESHAPED(a.out, 2, 64, 3))},
          MOE_ERR_SHAPE,
          "out has shape [2, 64, 3], but must be [2, 3, 64]"},

@@ -106,6 +106,12 @@ static void rejects_a_bad_description(void) {
     moe_experts *experts;
     create_args a = {&desc, &experts, false};
     const rejection rows[] = {
+        {{SET(banks[0].down.bias, TENSOR(MOE_F32, 7))},
+         MOE_ERR_SHAPE,
+         "banks[0].down.bias has shape [7], but must be [*]"},
+        {{SET(banks[0].down.bias, TENSOR(MOE_I32, 7))},
+         MOE_ERR_DTYPE,
+         "banks[0].down.bias is I32, but must be " FLOATS},
         {{SET(a.desc, NULL)}, MOE_ERR_ARGUMENT, "desc is NULL"},
         {{SET(a.experts, NULL)}, MOE_ERR_ARGUMENT, "experts is NULL"},
         {{SET(a.out_of_memory, true)}, MOE_ERR_MEMORY, "cannot allocate * bytes"},

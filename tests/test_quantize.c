@@ -126,7 +126,20 @@ static void is_as_good_as_the_reference(void) {
     }
 }
 
+/* These weights want a super scale of about 5e-9, and f16's least is 6e-8. Nibble 1 then fits. */
+static void keeps_small_weights_with_an_f16_scale(moe_context *ctx) {
+    moe_quantize_args a = {gaussian(TENSOR(MOE_F32, 1, 4, 256), 1e-6), ABSENT,
+                           blank_weight(kind_of(MOE_FORMAT_WINT2), PLAIN, 1, 4, 256)};
+    a.weight.super_scale = TENSOR(MOE_F16, 1, 4);
+    assert_ok(ctx, moe_quantize(ctx, &a));
+    assert_true(close_to(dequantized(a.weight, 1, 4, 256), a.source, 0.4));
+}
+
 static void takes_an_empty_weight(moe_context *ctx) {
+    moe_quantize_args none = {.source = TENSOR(MOE_F32, 0, 1, 1 << 30)};
+    assert_ok(ctx, moe_weight_describe(ctx, MOE_FORMAT_WINT2, 0, 1, 1 << 30, &none.weight));
+    assert_ok(ctx, moe_quantize(ctx, &none));
+    assert_int_equal(heap.requests, 0);
     quantized(ctx, TENSOR(MOE_F32, 1, 0, 64), ABSENT);
     assert_true(all_finite(quantized(ctx, TENSOR(MOE_F32, 1, 2, 0), ABSENT).super_scale));
 }
@@ -146,6 +159,7 @@ static void rejects_bad_arguments(void) {
         {&a.weight.code_zp, "weight.code_zp", "F32", OUTPUT},
     };
     const rejection rows[] = {
+        {{SET(a.weight, (moe_weight){0})}, MOE_ERR_ARGUMENT, "weight is required"},
         {{SET(source[383], NAN)}, MOE_ERR_ARGUMENT, "source[1, 2, 63] is nan, but must be finite"},
         {{SET(source[65], INFINITY)},
          MOE_ERR_ARGUMENT,
@@ -194,6 +208,7 @@ int main(void) {
         TEST(is_as_good_as_the_reference),
         PROMISE(quantize, random_quantize, 0, same_bits_on_any_schedule),
         PROMISE(quantize, random_quantize, 0, survives_a_failed_allocation),
+        TEST_BACKENDS(keeps_small_weights_with_an_f16_scale),
         TEST_BACKENDS(takes_an_empty_weight),
         TEST(rejects_bad_arguments),
     };

@@ -13,7 +13,7 @@ static bool check_fit(moe_call *call, const char *name, const moe_projection *pr
 
 static bool check_fused(moe_call *call, const moe_expert_bank *weights, const moe_bank_names *names,
                         moe_bank *bank) {
-    if (!moe_check_weight(call, names->gate_up, &weights->gate_up, false, &bank->up))
+    if (!moe_check_weight(call, names->gate_up, &weights->gate_up, MOE_WEIGHT_APPLIED, &bank->up))
         return false;
     bank->gate = bank->up;
     bank->width = bank->up_column = bank->up.first.n / 2;
@@ -25,12 +25,12 @@ static bool check_fused(moe_call *call, const moe_expert_bank *weights, const mo
 
 static bool check_apart(moe_call *call, const moe_expert_bank *weights, const moe_bank_names *names,
                         moe_bank *bank) {
-    if (!moe_check_weight(call, names->up, &weights->up, false, &bank->up))
+    if (!moe_check_weight(call, names->up, &weights->up, MOE_WEIGHT_APPLIED, &bank->up))
         return false;
     bank->width = bank->up.first.n;
     const int64_t like_up[] = {bank->up.experts, bank->width, bank->up.first.k};
     return !bank->gated ||
-           (moe_check_weight(call, names->gate, &weights->gate, false, &bank->gate) &&
+           (moe_check_weight(call, names->gate, &weights->gate, MOE_WEIGHT_APPLIED, &bank->gate) &&
             check_fit(call, names->gate, &bank->gate, like_up, names->up));
 }
 
@@ -60,7 +60,7 @@ bool moe_add_bank(moe_call *call, const moe_expert_bank *weights, const moe_bank
     const char *input_name = fused ? names->gate_up : names->up;
     if (!check_choice(call, weights, names, bank->gated) ||
         !(fused ? check_fused : check_apart)(call, weights, names, bank) ||
-        !moe_check_weight(call, names->down, &weights->down, false, &bank->down))
+        !moe_check_weight(call, names->down, &weights->down, MOE_WEIGHT_APPLIED, &bank->down))
         return false;
     int64_t hidden = bank->up.first.k;
     if (!check_fit(call, names->down, &bank->down,

@@ -24,9 +24,11 @@ static bool check_values(moe_call *call, const char *name, const moe_tensor *t, 
     return true;
 }
 
-static bool check_quantizer(moe_call *call, moe_format format) {
-    const char *name = moe_format_name(format);
-    return !name || moe_format_at(format)->quantize ||
+static bool check_quantizer(moe_call *call, const moe_weight *weight) {
+    const char *name = moe_format_name(weight->format);
+    if (!moe_weight_present(weight))
+        return MOE_FAIL(call, MOE_ERR_ARGUMENT, "weight is required");
+    return !name || moe_format_at(weight->format)->quantize ||
            MOE_FAIL(call, MOE_ERR_UNSUPPORTED, "weight.format is %s, which has no quantizer", name);
 }
 
@@ -35,8 +37,8 @@ static bool check(moe_call *call, const moe_quantize_args *args, moe_projection 
     if (!moe_check_input(call, "source", &args->source, MOE_FLOATS) ||
         !moe_check_input(call, "importance", importance, MOE_ONLY(MOE_F32) | MOE_OPTIONAL) ||
         !moe_check_ndim(call, "importance", importance, 1, 2, "[K] or [E, K]") ||
-        !check_quantizer(call, args->weight.format) ||
-        !moe_check_weight(call, "weight.", &args->weight, true, weight))
+        !check_quantizer(call, &args->weight) ||
+        !moe_check_weight(call, "weight.", &args->weight, MOE_WEIGHT_WRITTEN, weight))
         return false;
     const int64_t per_expert[] = {weight->experts, weight->first.k};
     int shared = importance->ndim == 1;
@@ -50,7 +52,8 @@ static bool check(moe_call *call, const moe_quantize_args *args, moe_projection 
 moe_status moe_quantize(moe_context *ctx, const moe_quantize_args *args) {
     moe_call call;
     moe_projection weight;
-    if (moe_call_begin(&call, ctx, __func__, args) && check(&call, args, &weight)) {
+    if (moe_call_begin(&call, ctx, __func__, args) && check(&call, args, &weight) &&
+        weight.experts > 0 && weight.first.n > 0) {
         moe_tensor source = moe_merge_axes(&args->source), importance = {0};
         if (moe_present(&args->importance)) {
             importance = moe_expand_dims(&args->importance, 2);

@@ -110,9 +110,8 @@ static bool check_part(moe_call *call, const moe_weight *weight, int part, bool 
     if (!spec.dtypes)
         return !moe_present(t) || MOE_FAIL(call, MOE_ERR_ARGUMENT, "%s%s is set, but %s has none",
                                            call->scope, name, format->name);
-    bool valid = written && part != MOE_PART_BIAS
-                     ? moe_check_output(call, name, t, spec.dtypes & ~MOE_OPTIONAL)
-                     : moe_check_input(call, name, t, spec.dtypes);
+    bool valid = written ? moe_check_output(call, name, t, spec.dtypes & ~MOE_OPTIONAL)
+                         : moe_check_input(call, name, t, spec.dtypes);
     if (valid && part == MOE_PART_DATA) {
         if (!measure(call, t, projection))
             return false;
@@ -129,14 +128,15 @@ static bool check_format(moe_call *call, moe_format format) {
     return moe_check_enum(call, "format", (int)format, moe_format_count(), "moe_format");
 }
 
-bool moe_check_weight(moe_call *call, const char *scope, const moe_weight *weight, bool written,
-                      moe_projection *projection) {
+bool moe_check_weight(moe_call *call, const char *scope, const moe_weight *weight,
+                      moe_weight_use use, moe_projection *projection) {
     call->scope = scope;
     bool valid = check_format(call, weight->format);
     if (valid)
         *projection = (moe_projection){.first.format = moe_format_at(weight->format)};
-    for (int part = 0; valid && part < MOE_PART_COUNT; part++)
-        valid = check_part(call, weight, part, written, projection);
+    int parts = use == MOE_WEIGHT_APPLIED ? MOE_PART_COUNT : MOE_PART_BIAS;
+    for (int part = 0; valid && part < parts; part++)
+        valid = check_part(call, weight, part, use == MOE_WEIGHT_WRITTEN, projection);
     call->scope = "";
     return valid;
 }

@@ -3,10 +3,15 @@
 
 #include "api/api.h"
 
-/* Checks a weight against its format. Messages put `scope` before a field's name. If `written`,
- * every tensor of the format is a required output. */
-bool moe_check_weight(moe_call *call, const char *scope, const moe_weight *weight, bool written,
-                      moe_projection *projection);
+typedef enum moe_weight_use {
+    MOE_WEIGHT_APPLIED,
+    MOE_WEIGHT_DECODED, /* its bias is ignored */
+    MOE_WEIGHT_WRITTEN, /* the same, and every tensor of the format is a required output */
+} moe_weight_use;
+
+/* Checks a weight against its format. Messages put `scope` before a field's name. */
+bool moe_check_weight(moe_call *call, const char *scope, const moe_weight *weight,
+                      moe_weight_use use, moe_projection *projection);
 
 /* That t is [E, N, K] for the projection, or [N, K] for a single expert. */
 bool moe_check_matrices(moe_call *call, const char *name, const moe_tensor *t,

@@ -30,6 +30,9 @@ static void run_in_default_mode(void *job, int64_t task, int32_t worker) {
 #include <omp.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 /* A forked child inherits OpenMP's record of its threads but not the threads, and would wait for
  * them for ever. The host may have started them, so the watch begins when the library is loaded. */
@@ -39,7 +42,23 @@ static void note_fork(void) {
     forked = true;
 }
 
+/* For a fork that came before the library was loaded, Linux keeps a flag: "forked but no exec". It
+ * is the ninth field of the process's status, whose second is a name in brackets. */
+static bool forked_before_loading(void) {
+    char line[256] = "";
+    FILE *file = fopen("/proc/self/stat", "re");
+    if (file) {
+        line[fread(line, 1, sizeof line - 1, file)] = '\0';
+        fclose(file);
+    }
+    const char *field = strrchr(line, ')');
+    for (int i = 2; field && i < 9; i++)
+        field = strchr(field + 1, ' ');
+    return field && (strtoul(field, NULL, 10) & 0x40);
+}
+
 __attribute__((constructor)) static void watch_for_fork(void) {
+    forked = forked_before_loading();
     pthread_atfork(NULL, NULL, note_fork);
 }
 
@@ -61,11 +80,11 @@ static bool run_on_own_threads(int32_t threads, int64_t tasks, loop *work) {
 
 int32_t moe_default_threads(void) {
     int64_t threads = moe_min(omp_get_max_threads(), omp_get_thread_limit());
-    return (int32_t)moe_clamp(threads, 1, MOE_MAX_THREADS);
+    return forked ? 1 : (int32_t)moe_clamp(threads, 1, MOE_MAX_THREADS);
 }
 
 bool moe_has_own_threads(void) {
-    return true;
+    return !forked;
 }
 
 #else

@@ -19,7 +19,7 @@ static inline int64_t moe_worker_count(const moe_context *ctx, int64_t tasks) {
 
 int32_t moe_default_threads(void);
 
-/* False in a build without OpenMP, where only the host's pool gives threads. */
+/* False without OpenMP and in a forked child, where only the host's pool gives threads. */
 bool moe_has_own_threads(void);
 
 #endif

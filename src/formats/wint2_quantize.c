@@ -30,19 +30,23 @@ static double ideal_step(const float *values) {
     return sqrt(squares / GROUP) * UNIT_STEP;
 }
 
-/* Stores the super scale, and returns it as its dtype holds it. No weight can then overflow. */
+/* Stores the super scale, and returns it as its dtype holds it. No weight can then overflow,
+ * and small ones do not all round to zero. */
 static float store_super_scale(const moe_quantize_column *job, double scale) {
     const moe_plane *plane = &job->matrix->parts[MOE_PART_SUPER_SCALE];
     double largest = plane->dtype == MOE_F16 ? 65504 : FLT_MAX / 512;
+    double least = plane->dtype == MOE_F16    ? 0x1p-24
+                   : plane->dtype == MOE_BF16 ? 0x1p-133
+                                              : 0x1p-149;
     moe_store_float(plane->dtype, plane->data, job->column * plane->stride,
-                    (float)fmin(scale, largest));
+                    (float)fmax(least, fmin(scale, largest)));
     return moe_plane_float(plane, job->column);
 }
 
 /* A group in units of the super scale, where the step is the nibble itself. */
 static void load_targets(moe_targets *targets, const moe_quantize_column *job, int64_t group,
                          float super_scale) {
-    double inverse = super_scale > 0 ? 1.0 / super_scale : 0;
+    double inverse = 1.0 / super_scale;
     for (int i = 0; i < GROUP; i++) {
         int64_t input = group * GROUP + i;
         targets->values[i % 4][i / 4] = (float)fmax(-1e6, fmin(job->values[input] * inverse, 1e6));
@@ -95,7 +99,7 @@ void moe_wint2_quantize(const moe_quantize_column *job) {
         moe_targets targets;
         uint8_t bytes[16] = {0};
         load_targets(&targets, job, group, super_scale);
-        double guess = super_scale > 0 ? ideal_step(job->values + group * GROUP) / super_scale : 0;
+        double guess = ideal_step(job->values + group * GROUP) / super_scale;
         int nibble = search_group(job, &book, &targets, (int)lrint(fmin(guess, 15)), bytes);
         store_group(job, group, nibble, bytes);
         for (int i = 0; i < GROUP; i++) {
