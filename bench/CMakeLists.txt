@@ -7,7 +7,9 @@ find_package(OpenMP REQUIRED COMPONENTS C)
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(moeops-bench ${sources})
 target_link_libraries(moeops-bench PRIVATE moeops::moeops OpenMP::OpenMP_C m ${CMAKE_DL_LIBS})
-target_compile_definitions(moeops-bench PRIVATE PEER_DIRECTORY="${CMAKE_CURRENT_BINARY_DIR}")
+target_compile_definitions(moeops-bench PRIVATE _POSIX_C_SOURCE=200809L
+  PEER_DIRECTORY="${CMAKE_CURRENT_BINARY_DIR}"
+  PYTORCH_DRIVER="${CMAKE_CURRENT_SOURCE_DIR}/peers/pytorch_driver.py")
 
 set(MOEOPS_GGML_PREFIX "" CACHE PATH "Where a shared, native ggml is installed, to compare with")
 set(MOEOPS_IK_PREFIX "" CACHE PATH "The same for the ggml of ik_llama.cpp")
@@ -37,4 +39,8 @@ if(BUILD_TESTING)
            --contenders moeops:wint2,moeops:wint2:exact,moeops:wint2:ffn)
   set_tests_properties(bench_runs PROPERTIES
     PASS_REGULAR_EXPRESSION "\"T\": 40, [^\n]*\"variant\": \"ffn\", \"ms\": [0-9]")
+  # Fails if any op differs from the reference.
+  add_test(NAME bench_ops_run COMMAND moeops-bench --ops --scale 0.01 --rounds 1 --json)
+  set_tests_properties(bench_ops_run PROPERTIES
+    PASS_REGULAR_EXPRESSION "\"limit_capacity\", \"T\": 1, \"us\": [0-9]")
 endif()

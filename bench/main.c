@@ -1,8 +1,10 @@
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "layer.h"
+#include "ops.h"
 #include "report.h"
 
 static const char usage[] =
@@ -17,6 +19,15 @@ static const char usage[] =
     "                       moeops:wint2-grid, with code parameters like moe_quantize's\n"
     "                       ggml:TYPE and ik:TYPE, such as ik:q2_k, with the variant repacked\n"
     "  --skewed           send half of the slots to four experts\n"
+    "\n"
+    "  --ops              time the other ops instead, on many tokens and on one: permute,\n"
+    "                     unpermute, count_assign, scatter_elements, scatter_rows, kv_cache,\n"
+    "                     route_softmax, route_grouped, limit_capacity. scratch_B is what the\n"
+    "                     context keeps after one call; allocs counts allocations in later calls\n"
+    "  --only TEXT        only the ops with TEXT in their name\n"
+    "  --scale X          multiply the ops' numbers of tokens by X\n"
+    "  --pytorch PYTHON   time the ops in PyTorch too, with this interpreter\n"
+    "\n"
     "  --rounds N         rounds to take the median of (default 15)\n"
     "  --threads N        default: OpenMP's\n"
     "  --backend NAME     default: the best\n"
@@ -30,12 +41,24 @@ static int32_t positive(const char *option, const char *text) {
     return (int32_t)value;
 }
 
+static double scale_factor(const char *text) {
+    char *end;
+    double value = strtod(text, &end);
+    if (*end || !(value >= 0.001 && value <= 100))
+        die("--scale is \"%s\", but must be a number from 0.001 to 100", text);
+    return value;
+}
+
 int main(int argc, char **argv) {
     static const struct option flags[] = {
         {"shapes", required_argument, NULL, 's'},
         {"tokens", required_argument, NULL, 'T'},
         {"contenders", required_argument, NULL, 'c'},
         {"skewed", no_argument, NULL, 'k'},
+        {"ops", no_argument, NULL, 'o'},
+        {"only", required_argument, NULL, 'n'},
+        {"scale", required_argument, NULL, 'x'},
+        {"pytorch", required_argument, NULL, 'p'},
         {"rounds", required_argument, NULL, 'r'},
         {"threads", required_argument, NULL, 't'},
         {"backend", required_argument, NULL, 'b'},
@@ -44,9 +67,12 @@ int main(int argc, char **argv) {
         {0},
     };
     layer_options layers = {"qwen3", "1,32,512", "moeops:wint2", false, 15};
+    ops_options ops = {"", NULL, 1, layers.rounds};
     moe_context_options context = {0};
-    bool json = false;
+    bool json = false, time_ops = false, layer_flags = false, ops_flags = false;
     for (int flag; (flag = getopt_long(argc, argv, "h", flags, NULL)) != -1;) {
+        layer_flags |= strchr("sTck", flag) != NULL;
+        ops_flags |= strchr("nxp", flag) != NULL;
         switch (flag) {
         case 's':
             layers.shapes = optarg;
@@ -60,8 +86,20 @@ int main(int argc, char **argv) {
         case 'k':
             layers.skewed = true;
             break;
+        case 'o':
+            time_ops = true;
+            break;
+        case 'n':
+            ops.only = optarg;
+            break;
+        case 'x':
+            ops.scale = scale_factor(optarg);
+            break;
+        case 'p':
+            ops.python = optarg;
+            break;
         case 'r':
-            layers.rounds = positive("rounds", optarg);
+            ops.rounds = layers.rounds = positive("rounds", optarg);
             break;
         case 't':
             context.threads = positive("threads", optarg);
@@ -79,11 +117,18 @@ int main(int argc, char **argv) {
     }
     if (optind < argc)
         die("\"%s\" is no option; see --help", argv[optind]);
+    if (time_ops && layer_flags)
+        die("--shapes, --tokens, --contenders and --skewed do not go with --ops");
+    if (!time_ops && ops_flags)
+        die("--only, --scale and --pytorch need --ops");
 
     moe_context *ctx;
     must(NULL, moe_context_create(&context, &ctx));
     report_begin(json, ctx);
-    bench_layers(ctx, &layers);
+    if (time_ops)
+        bench_ops(ctx, &ops);
+    else
+        bench_layers(ctx, &layers);
     report_end();
     moe_context_destroy(ctx);
     return 0;
