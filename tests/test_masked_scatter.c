@@ -150,6 +150,15 @@ static void expands_every_pattern_at_every_size(void) {
     }
 }
 
+/* Rows of an odd length, long enough to be written past the cache when the work is shared. */
+static void copies_long_rows_at_any_alignment(void) {
+    moe_tensor mask = filled(TENSOR(MOE_U8, 12, 1), VALUES(1, 0, 1, 1, 0, 0));
+    for (int round = 0; round < 8; round++) {
+        moe_tensor x = STRIDED(one_of_each_size[round / 2], 12, 4099);
+        assert_agrees(&scatter, call_with(x, mask, round % 2 ? x : STRIDED(x.dtype, 12, 4099)));
+    }
+}
+
 static void broadcasts_the_same_on_every_run(void) {
     moe_tensor out = TENSOR(MOE_F32, 6, 8, 9, 18);
     const test_call calls[] = {
@@ -296,6 +305,7 @@ int main(void) {
         TEST_BACKENDS(moves_bits_unchanged),
         TEST_PROMISES(scatter, random_scatter, 300),
         TEST(expands_every_pattern_at_every_size),
+        TEST(copies_long_rows_at_any_alignment),
         TEST(broadcasts_the_same_on_every_run),
         TEST_BACKENDS(stays_within_values_if_out_overwrites_the_mask),
         TEST(reaches_past_two_billion_elements),

@@ -4,12 +4,22 @@
 
 #include "kernels/scatter.h"
 
+#define PREFETCH_DISTANCE 4096
+
+/* For what follows `bytes` that are about to be read. A hint, so it may pass the array's end. */
+MOE_INLINE void prefetch_ahead(const void *data, int64_t bytes) {
+    for (int64_t i = 0; i < bytes; i += MOE_CACHE_LINE)
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave an array */
+        __builtin_prefetch((void *)((uintptr_t)data + (uintptr_t)i + PREFETCH_DISTANCE), 0, 2);
+}
+
 /* The bits of MOE_MASK_WORD bytes. */
 typedef uint64_t (*pack_step)(const uint8_t *mask);
 
 MOE_INLINE int64_t pack_with(pack_step step, uint64_t *bits, const uint8_t *mask, int64_t n) {
     int64_t count = 0;
     for (; n >= MOE_MASK_WORD; n -= MOE_MASK_WORD, mask += MOE_MASK_WORD, bits++) {
+        prefetch_ahead(mask, MOE_MASK_WORD);
         *bits = step(mask);
         count += __builtin_popcountll(*bits);
     }
@@ -39,6 +49,8 @@ MOE_INLINE void expand_scalars(int64_t size, char *out, const char *x, const cha
 
 MOE_INLINE void expand_vectors(expand_step step, int lanes, int64_t size, char *out, const char *x,
                                const char *values, uint64_t word) {
+    prefetch_ahead(x, MOE_MASK_WORD * size);
+    prefetch_ahead(values, MOE_MASK_WORD * size);
 #pragma GCC unroll 16
     for (int i = 0; i < MOE_MASK_WORD; i += lanes) {
         uint64_t bits = word >> i & UINT64_MAX >> (MOE_MASK_WORD - lanes);

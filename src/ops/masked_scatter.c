@@ -3,25 +3,42 @@
  * against the end of `values`, and stops there. */
 #include "core/parallel.h"
 #include "core/scatter_plan.h"
+#include "kernels/kernels.h"
 #include "ops/mask.h"
 #include "ops/ops.h"
 #include "ops/packed.h"
 
+/* Once a call writes this many grains, its long runs go past the cache, which they would flood. */
+#define STREAMED_GRAINS 128
+#define STREAMED_RUN_BYTES 2048
+
 typedef struct scatter_job {
+    const moe_kernels *kernels;
     moe_tensor x, values, out; /* each on its fewest axes */
     moe_mask mask;
     int64_t count, available; /* the elements of out and of values */
-    int64_t tasks;
-    bool in_place;
+    int64_t size, tasks;
+    bool in_place, streamed;
 } scatter_job;
+
+static void copy_from(const scatter_job *job, const moe_tensor *source, int64_t source_first,
+                      int64_t first, int64_t n) {
+    bool streamed = job->streamed && n * job->size >= STREAMED_RUN_BYTES;
+    void *to = streamed ? moe_packed_at(&job->out, first, n) : NULL;
+    const void *from = to ? moe_packed_at(source, source_first, n) : NULL;
+    if (from)
+        job->kernels->stream(&to, 1, from, n * job->size);
+    else
+        moe_copy(&job->out, first, source, source_first, n);
+}
 
 /* For positions that are all true, or all false. `next` is the first value not yet taken. */
 static void copy_run(const scatter_job *job, bool selected, int64_t first, int64_t n,
                      int64_t next) {
     if (selected)
-        moe_copy(&job->out, first, &job->values, next, n);
+        copy_from(job, &job->values, next, first, n);
     else if (!job->in_place)
-        moe_copy(&job->out, first, &job->x, first, n);
+        copy_from(job, &job->x, first, first, n);
 }
 
 /* For a chunk of which `taken` positions, but not all, are true. */
@@ -34,7 +51,7 @@ static void expand_chunk(const scatter_job *job, const uint64_t *bits, int64_t f
         values = staged_values;
     }
     void *out = moe_packed_at(&job->out, first, n);
-    moe_expand_fn expand = job->mask.kernels->expand[moe_element_size(job->out.dtype)];
+    moe_expand_fn expand = job->kernels->scatter.expand[job->size];
     expand(out ? out : staged, moe_read_packed(&job->x, first, n, staged), values, bits, n);
     if (!out)
         moe_scatter(&job->out, first, n, staged);
@@ -85,17 +102,23 @@ static void scatter_task(void *data, int64_t task, int32_t worker) {
 }
 
 bool moe_run_masked_scatter(moe_call *call, const moe_scatter_plan *plan) {
-    scatter_job job = {.x = moe_merge_axes(&plan->x),
+    scatter_job job = {.kernels = call->ctx->kernels,
+                       .x = moe_merge_axes(&plan->x),
                        .values = moe_merge_axes(&plan->values),
                        .out = moe_merge_axes(&plan->out),
                        .count = moe_element_count(&plan->out),
                        .available = moe_element_count(&plan->values),
+                       .size = moe_element_size(plan->out.dtype),
                        .in_place = moe_same_view(&plan->x, &plan->out)};
     job.tasks = moe_task_count(call->ctx, moe_ceil_div(job.count, MOE_MASK_WORD),
-                               moe_element_size(plan->out.dtype) * 2 * MOE_MASK_WORD);
-    if (!moe_mask_open(call, &job.mask, &plan->mask, job.tasks) ||
-        !moe_check_enough_values(call, plan, moe_mask_rank(&job.mask, job.count)))
+                               job.size * 2 * MOE_MASK_WORD);
+    if (!moe_mask_open(call, &job.mask, &plan->mask, job.tasks))
         return false;
+    int64_t selected = moe_mask_rank(&job.mask, job.count);
+    if (!moe_check_enough_values(call, plan, selected))
+        return false;
+    int64_t written = (job.in_place ? selected : job.count) * job.size;
+    job.streamed = written / STREAMED_GRAINS >= call->ctx->grain;
     moe_parallel_for(call->ctx, job.tasks, scatter_task, &job);
     return true;
 }
