@@ -83,6 +83,22 @@ static void keeps_squares_in_range(moe_context *ctx) {
     assert_true(close_to(a.v_cache, row(MOE_F32, VALUES(1.5 / sqrt(5.75))), 2e-7));
 }
 
+/* Token 0 has a NaN with every bit set. Token 2 has an infinity, which divides the rest to zero. */
+static void spreads_a_nan_over_its_own_row_alone(moe_context *ctx) {
+    for (moe_dtype dtype = MOE_F32; dtype <= MOE_BF16; dtype++) {
+        kv_args a = one_token(filled(TENSOR(dtype, 1, 1, 3, 37), VALUES(-1)), 37, 0);
+        a.index = filled(TENSOR(MOE_I32, 3), VALUES(0, 1, 2));
+        a.k_cache = TENSOR(dtype, 3, 1, 1, 0);
+        a.v_cache = filled(TENSOR(dtype, 3, 1, 1, 37), VALUES(5));
+        memset(a.kv.data, 0xff, moe_dtype_size(dtype));
+        set(&a.kv, 2 * 37 + 1, INFINITY);
+        assert_ok(ctx, kv_rmsnorm_rope_cache(ctx, &a));
+        assert_true(holds(slice(a.v_cache, 0, 1), VALUES(NAN)));
+        assert_true(holds(slice(a.v_cache, 1, 1), VALUES(-1)));
+        assert_true(get(&a.v_cache, 74) == 0 && isnan(get(&a.v_cache, 75)));
+    }
+}
+
 /* Two tokens of G = 512 and Dr = 32768, against the formula. */
 static void takes_a_long_rotation_beside_a_short_norm(void) {
     const int64_t norm = 512, rope = 32768, half = rope / 2;
@@ -315,6 +331,7 @@ int main(void) {
         TEST_BACKENDS(rotates_in_each_style),
         TEST_BACKENDS(with_v_rotates_the_start_of_the_normalized_row),
         TEST_BACKENDS(keeps_squares_in_range),
+        TEST_BACKENDS(spreads_a_nan_over_its_own_row_alone),
         TEST(takes_a_long_rotation_beside_a_short_norm),
         TEST_BACKENDS(one_token_of_any_length_needs_no_memory_and_no_thread),
         TEST_BACKENDS(fills_a_contiguous_cache),

@@ -9,7 +9,12 @@ typedef struct sizes {
     int64_t batch, heads, steps, norm, rope, pages, page_rows;
     moe_cache_mode mode;
     bool tiled, has_v;
+    moe_dtype dtype; /* of all floats, as in a model; MOE_NONE: each has its own */
 } sizes;
+
+static moe_dtype float_dtype(const sizes *z) {
+    return z->dtype ? z->dtype : random_float_dtype();
+}
 
 /* Now and then, long enough to be cut into pieces. */
 static int64_t random_length(const sizes *z, int64_t least, int64_t unit) {
@@ -20,15 +25,21 @@ static int64_t random_length(const sizes *z, int64_t least, int64_t unit) {
 
 static sizes random_sizes(bool large) {
     if (large)
-        return (sizes){3,     1,    900, 2,
-                       2,     300,  7,   one_in(2) ? MOE_CACHE_PAGED : MOE_CACHE_PAGED_BLOCK,
-                       false, false};
+        return (sizes){.batch = 3,
+                       .heads = 1,
+                       .steps = 900,
+                       .norm = 2,
+                       .rope = 2,
+                       .pages = 300,
+                       .page_rows = 7,
+                       .mode = one_in(2) ? MOE_CACHE_PAGED : MOE_CACHE_PAGED_BLOCK};
     sizes z = {.batch = random_int(1, 2),
                .heads = random_int(1, 2),
                .steps = random_int(1, 5),
                .page_rows = random_int(1, 3),
                .mode = (moe_cache_mode)random_int(0, MOE_CACHE_PAGED_BLOCK_NZ),
                .has_v = one_in(2)};
+    z.dtype = one_in(2) ? random_float_dtype() : MOE_NONE;
     z.pages = z.batch + random_int(0, 1);
     z.tiled = z.mode >= MOE_CACHE_PAGED_NZ;
     z.norm = random_length(&z, 1, 1);
@@ -47,7 +58,7 @@ static moe_tensor random_angles(const sizes *z) {
     int64_t shape[] = {one_in(2) ? z->batch : 1, one_in(2) ? z->heads : 1, one_in(4) ? 1 : z->steps,
                        z->rope};
     int ndim = (int)random_int(1, 4);
-    return new_strided_tensor(random_float_dtype(), ndim, shape + 4 - ndim);
+    return new_strided_tensor(float_dtype(z), ndim, shape + 4 - ndim);
 }
 
 static moe_tensor random_index(const sizes *z) {
@@ -68,7 +79,7 @@ static moe_tensor random_cache(const sizes *z, moe_dtype dtype, int64_t d) {
 }
 
 static moe_tensor random_rows(const sizes *z, int64_t d) {
-    return STRIDED(random_float_dtype(), z->batch, z->heads, z->steps, d);
+    return STRIDED(float_dtype(z), z->batch, z->heads, z->steps, d);
 }
 
 /* With float caches, and no values yet. */
@@ -77,13 +88,13 @@ static kv_rmsnorm_rope_cache_args random_args(const sizes *z) {
     kv_rmsnorm_rope_cache_args a = {.cache_mode = z->mode};
     a.rope_style = (moe_rope_style)random_int(0, MOE_ROPE_PAIRS);
     a.kv = random_rows(z, z->has_v ? k : k + v);
-    a.gamma = STRIDED(random_float_dtype(), z->norm);
+    a.gamma = STRIDED(float_dtype(z), z->norm);
     a.cos = random_angles(z);
     a.sin = random_angles(z);
     a.index = random_index(z);
     a.v = z->has_v ? gaussian(random_rows(z, v), 1) : ABSENT;
-    a.k_cache = random_cache(z, random_float_dtype(), k);
-    a.v_cache = random_cache(z, random_float_dtype(), v);
+    a.k_cache = random_cache(z, float_dtype(z), k);
+    a.v_cache = random_cache(z, float_dtype(z), v);
     a.k_out = one_in(2) ? random_rows(z, k) : ABSENT;
     a.v_out = one_in(2) ? random_rows(z, v) : ABSENT;
     return a;

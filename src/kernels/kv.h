@@ -21,8 +21,9 @@ typedef struct moe_factors {
 typedef struct moe_kv_kernels {
     float (*sum_squares)(moe_floats x, int64_t n);
 
-    /* y = x * factor * gamma */
-    void (*normalize)(float *y, moe_floats x, float factor, moe_floats gamma, int64_t n);
+    /* y = x * factor * gamma, rounded once to `dtype`: F32, or the dtype of both x and gamma. */
+    void (*normalize)(moe_dtype dtype, void *y, moe_floats x, float factor, moe_floats gamma,
+                      int64_t n);
 
     /* y = rope(x), for an even n. y is apart from x. */
     void (*rope)(moe_rope_style style, float *y, const float *x, const float *cos, const float *sin,

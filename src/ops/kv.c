@@ -5,6 +5,9 @@
 #include "ops/kv_rows.h"
 #include "ops/ops.h"
 
+/* How many tokens ahead the caches' rows are fetched. The hardware cannot guess a token's place. */
+#define LOOKAHEAD 2
+
 typedef struct kv_job {
     const moe_kernels *kernels;
     const moe_kv_plan *plan;
@@ -27,14 +30,16 @@ typedef struct source {
     float factor;
 } source;
 
+static int64_t tile_step(const moe_kv_plan *plan) {
+    return plan->tiled ? plan->page_rows * MOE_KV_TILE_BYTES : 0;
+}
+
 MOE_INLINE kv_row cache_row(const moe_kv_plan *plan, const moe_tensor *cache, token t, int64_t n) {
-    if (t.page < 0)
+    if (t.page < 0 || !cache->data)
         return (kv_row){0};
     if (!plan->tiled)
         return plan->paged ? kv_row_at(cache, t.page, t.row, n)
                            : kv_row_at(cache, t.page, n, t.row);
-    if (!cache->data)
-        return (kv_row){0};
     char *tiles =
         moe_address(cache, (t.page * plan->heads + n) * plan->page_rows * cache->shape[3]);
     return (kv_row){tiles + t.row * MOE_KV_TILE_BYTES, cache->dtype, 1};
@@ -43,10 +48,10 @@ MOE_INLINE kv_row cache_row(const moe_kv_plan *plan, const moe_tensor *cache, to
 MOE_INLINE void find_destination(const moe_kv_plan *plan, const moe_kv_side *side, token t,
                                  int64_t n, destination *to) {
     to->cache.row = cache_row(plan, side->cache, t, n);
-    to->cache.scale = kv_row_at(&side->scale, 0, n, 0);
-    to->cache.offset = kv_row_at(&side->offset, 0, n, 0);
-    to->cache.tile_step = plan->tiled ? plan->page_rows * MOE_KV_TILE_BYTES : 0;
-    to->out.row = kv_row_at(side->out, t.b, n, t.s);
+    to->cache.scale = kv_row_if_any(&side->scale, 0, n, 0);
+    to->cache.offset = kv_row_if_any(&side->offset, 0, n, 0);
+    to->cache.tile_step = tile_step(plan);
+    to->out.row = kv_row_if_any(side->out, t.b, n, t.s);
 }
 
 static double exact_sum_squares(kv_row x, int64_t length) {
@@ -73,14 +78,31 @@ static float norm_factor(const kv_job *job, kv_row x) {
     return (float)sqrt((double)length / (sum + padding));
 }
 
+MOE_INLINE void normalize(const moe_kernels *kernels, const source *from, kv_piece piece,
+                          moe_dtype dtype, void *y) {
+    kv_buffer x, gamma;
+    kernels->kv.normalize(dtype, y, kv_read(from->x, piece, &x), from->factor,
+                          kv_read(from->gamma, piece, &gamma), piece.count);
+}
+
 MOE_INLINE const float *read_source(const moe_kernels *kernels, const source *from, kv_piece piece,
                                     kv_buffer *buffer) {
     if (!from->gamma.data)
         return kv_read_f32(kernels, from->x, piece, buffer);
-    kv_buffer x, gamma;
-    kernels->kv.normalize(buffer->f32, kv_read(from->x, piece, &x), from->factor,
-                          kv_read(from->gamma, piece, &gamma), piece.count);
+    normalize(kernels, from, piece, MOE_F32, buffer->f32);
     return buffer->f32;
+}
+
+/* Returns false, with nothing written, if the piece has to go through f32 to reach the target. */
+MOE_INLINE bool write_directly(const moe_kernels *kernels, const source *from, kv_piece piece,
+                               const kv_target *target) {
+    kv_row row = target->row;
+    if (!row.data)
+        return true;
+    if (!kv_is_packed(target) || row.dtype != from->x.dtype || row.dtype != from->gamma.dtype)
+        return false;
+    normalize(kernels, from, piece, row.dtype, kv_element(row, piece.first));
+    return true;
 }
 
 static void write_plain(const moe_kernels *kernels, const source *from, moe_range range,
@@ -88,9 +110,15 @@ static void write_plain(const moe_kernels *kernels, const source *from, moe_rang
     kv_buffer buffer;
     for (int64_t first = range.begin; first < range.end; first += KV_PIECE) {
         kv_piece piece = {first, moe_min(KV_PIECE, range.end - first), 0};
+        bool cache_done = write_directly(kernels, from, piece, &to->cache);
+        bool out_done = write_directly(kernels, from, piece, &to->out);
+        if (cache_done && out_done)
+            continue;
         const float *y = read_source(kernels, from, piece, &buffer);
-        kv_write(kernels, &to->cache, piece, y);
-        kv_write(kernels, &to->out, piece, y);
+        if (!cache_done)
+            kv_write(kernels, &to->cache, piece, y);
+        if (!out_done)
+            kv_write(kernels, &to->out, piece, y);
     }
 }
 
@@ -125,7 +153,7 @@ static void write_head(const kv_job *job, token t, int64_t n, destination *k, de
     find_destination(plan, &plan->k, t, n, k);
     find_destination(plan, &plan->v, t, n, v);
     if (moe_present(&args->v)) {
-        source given = {.x = kv_row_at(&args->v, t.b, n, t.s)};
+        source given = {.x = kv_row_if_any(&args->v, t.b, n, t.s)};
         write_rotated(job, &normalized, t, n, k);
         write_plain(job->kernels, &normalized, (moe_range){plan->rope_length, plan->k.length}, k);
         write_plain(job->kernels, &given, (moe_range){0, plan->v.length}, v);
@@ -154,8 +182,12 @@ static void kv_task(void *data, int64_t task, int32_t worker) {
         token t = token_at(job, i);
         if (t.page < 0 && !has_out)
             continue;
-        for (int64_t n = 0; n < plan->heads; n++)
+        token later = token_at(job, moe_min(i + LOOKAHEAD, tokens.end - 1));
+        for (int64_t n = 0; n < plan->heads; n++) {
+            kv_prefetch(cache_row(plan, plan->k.cache, later, n), plan->k.length, tile_step(plan));
+            kv_prefetch(cache_row(plan, plan->v.cache, later, n), plan->v.length, tile_step(plan));
             write_head(job, t, n, &k, &v);
+        }
     }
 }
 

@@ -26,16 +26,29 @@ typedef struct kv_row {
     int64_t stride;
 } kv_row;
 
-/* t[i, j, k], of a tensor that may be absent or empty. */
+/* t[i, j, k] */
 MOE_INLINE kv_row kv_row_at(const moe_tensor *t, int64_t i, int64_t j, int64_t k) {
-    if (!moe_present(t) || !t->data)
-        return (kv_row){0};
     return (kv_row){moe_address(t, i * t->strides[0] + j * t->strides[1] + k * t->strides[2]),
                     t->dtype, t->strides[3]};
 }
 
+/* The same, of a tensor that may be absent or empty. */
+MOE_INLINE kv_row kv_row_if_any(const moe_tensor *t, int64_t i, int64_t j, int64_t k) {
+    return moe_present(t) && t->data ? kv_row_at(t, i, j, k) : (kv_row){0};
+}
+
 MOE_INLINE char *kv_element(kv_row row, int64_t i) {
     return row.data + i * row.stride * moe_element_size(row.dtype);
+}
+
+/* The hardware follows a long row by itself, once it has seen the start. */
+MOE_INLINE void kv_prefetch(kv_row row, int64_t length, int64_t tile_step) {
+    if (row.stride != 1)
+        return;
+    int64_t bytes = moe_min(length, 2 * (int64_t)KV_PIECE) * moe_element_size(row.dtype);
+    int64_t count = tile_step ? bytes / MOE_KV_TILE_BYTES : moe_ceil_div(bytes, MOE_CACHE_LINE);
+    for (int64_t i = 0; i < count; i++)
+        __builtin_prefetch(row.data + i * (tile_step ? tile_step : MOE_CACHE_LINE), 0, 2);
 }
 
 MOE_INLINE moe_floats kv_read(kv_row row, kv_piece piece, kv_buffer *buffer) {
@@ -62,6 +75,10 @@ typedef struct kv_target {
     kv_row row, scale, offset;
     int64_t tile_step; /* in an NZ cache, the bytes from one tile to the next; else 0 */
 } kv_target;
+
+MOE_INLINE bool kv_is_packed(const kv_target *target) {
+    return target->row.stride == 1 && target->tile_step == 0;
+}
 
 MOE_INLINE moe_factors kv_read_factors(kv_row row, kv_piece piece, kv_buffer *buffer) {
     if (!row.data)
@@ -91,7 +108,7 @@ static inline void kv_write_run(const moe_kernels *kernels, const kv_target *tar
     kv_row row = target->row;
     kv_buffer encoded, scales, offsets;
     int64_t size = moe_element_size(row.dtype);
-    bool packed = row.stride == 1 && target->tile_step == 0;
+    bool packed = kv_is_packed(target);
     void *to = packed ? (void *)kv_element(row, first) : &encoded;
     if (target->scale.data) {
         kv_piece run = {first, n, 0};

@@ -9,10 +9,12 @@ static float sum_squares(moe_floats x, int64_t n) {
     return (float)sum;
 }
 
-static void normalize(float *y, moe_floats x, float factor, moe_floats gamma, int64_t n) {
-    for (int64_t i = 0; i < n; i++)
-        y[i] = moe_load_float(x.dtype, x.data, i) * factor *
-               moe_load_float(gamma.dtype, gamma.data, i);
+static void normalize(moe_dtype dtype, void *y, moe_floats x, float factor, moe_floats gamma,
+                      int64_t n) {
+    for (int64_t i = 0; i < n; i++) {
+        float unit = moe_load_float(x.dtype, x.data, i) * factor;
+        moe_store_float(dtype, y, i, unit * moe_load_float(gamma.dtype, gamma.data, i));
+    }
 }
 
 static void rope(moe_rope_style style, float *y, const float *x, const float *cos, const float *sin,

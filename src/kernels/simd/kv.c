@@ -3,14 +3,28 @@
 /* Independent sums, to cover the latency of an FMA. */
 #define SUMS 4
 
+typedef struct two_vectors {
+    vf first, second;
+} two_vectors;
+
+/* 2 * LANES elements from i on. BF16 comes as the even elements and the odd ones, which takes no
+ * shuffle. */
+MOE_INLINE two_vectors load_two(moe_dtype dtype, const void *from, int64_t i) {
+    if (dtype != MOE_BF16)
+        return (two_vectors){vf_load_as(dtype, from, i), vf_load_as(dtype, from, i + LANES)};
+    vu both = (vu)vi_load((const uint16_t *)from + i);
+    return (two_vectors){(vf)(both << 16), (vf)(both & 0xffff0000)};
+}
+
 MOE_INLINE float sum_squares_of(moe_dtype dtype, const void *x, int64_t n) {
     vf sums[SUMS] = {0};
     int64_t i = 0;
     for (; i + SUMS * LANES <= n; i += SUMS * LANES) {
         UNROLL
-        for (int s = 0; s < SUMS; s++) {
-            vf v = vf_load_as(dtype, x, i + s * LANES);
-            sums[s] = vf_fma(v, v, sums[s]);
+        for (int s = 0; s < SUMS; s += 2) {
+            two_vectors v = load_two(dtype, x, i + s * LANES);
+            sums[s] = vf_fma(v.first, v.first, sums[s]);
+            sums[s + 1] = vf_fma(v.second, v.second, sums[s + 1]);
         }
     }
     vf sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
@@ -28,38 +42,67 @@ static float sum_squares(moe_floats x, int64_t n) {
                               : sum_squares_of(MOE_F32, x.data, n);
 }
 
-MOE_INLINE void normalize_vector(float *y, moe_floats x, float factor, moe_floats gamma, int64_t i,
-                                 int64_t lanes) {
+MOE_INLINE void normalize_vector(moe_dtype dtype, void *y, moe_floats x, float factor,
+                                 moe_floats gamma, int64_t i, int64_t lanes) {
     vf unit = vf_load_some(x.dtype, x.data, i, lanes) * factor;
-    vf_store_some(MOE_F32, y, i, lanes, unit * vf_load_some(gamma.dtype, gamma.data, i, lanes));
+    vf_store_some(dtype, y, i, lanes, unit * vf_load_some(gamma.dtype, gamma.data, i, lanes));
 }
 
-MOE_INLINE void normalize_vectors(float *y, moe_floats x, float factor, moe_floats gamma,
-                                  int64_t n) {
-    for (int64_t i = 0; i + LANES <= n; i += LANES)
-        normalize_vector(y, x, factor, gamma, i, LANES);
+/* The loops below stop before the tail, and return where it starts. */
+MOE_INLINE int64_t normalize_vectors(moe_dtype dtype, void *y, moe_floats x, float factor,
+                                     moe_floats gamma, int64_t n) {
+    int64_t i = 0;
+    for (; i + LANES <= n; i += LANES)
+        normalize_vector(dtype, y, x, factor, gamma, i, LANES);
+    return i;
 }
 
-MOE_INLINE void normalize_by_gamma(float *y, moe_floats x, float factor, moe_floats gamma,
-                                   int64_t n) {
+MOE_INLINE moe_floats known_as(moe_dtype dtype, moe_floats array) {
+    return (moe_floats){array.data, dtype};
+}
+
+MOE_INLINE int64_t normalize_to_f32(void *y, moe_floats x, float factor, moe_floats gamma,
+                                    int64_t n) {
     if (gamma.dtype == MOE_BF16)
-        normalize_vectors(y, x, factor, (moe_floats){gamma.data, MOE_BF16}, n);
-    else if (gamma.dtype == MOE_F16)
-        normalize_vectors(y, x, factor, (moe_floats){gamma.data, MOE_F16}, n);
-    else
-        normalize_vectors(y, x, factor, (moe_floats){gamma.data, MOE_F32}, n);
+        return normalize_vectors(MOE_F32, y, x, factor, known_as(MOE_BF16, gamma), n);
+    if (gamma.dtype == MOE_F16)
+        return normalize_vectors(MOE_F32, y, x, factor, known_as(MOE_F16, gamma), n);
+    return normalize_vectors(MOE_F32, y, x, factor, known_as(MOE_F32, gamma), n);
 }
 
-/* Each pair of dtypes gets a loop of its own, and they share the tail. */
-static void normalize(float *y, moe_floats x, float factor, moe_floats gamma, int64_t n) {
-    if (x.dtype == MOE_BF16)
-        normalize_by_gamma(y, (moe_floats){x.data, MOE_BF16}, factor, gamma, n);
+/* Rounding needs no test for NaN here: the low half of any that arises is zero, and cannot carry.
+ */
+MOE_INLINE int64_t normalize_bf16(uint16_t *y, const void *x, float factor, const void *gamma,
+                                  int64_t n) {
+    factor = isnan(factor) ? NAN : factor;
+    int64_t i = 0;
+    for (; i + 2 * LANES <= n; i += 2 * LANES) {
+        two_vectors values = load_two(MOE_BF16, x, i), gains = load_two(MOE_BF16, gamma, i);
+        vu even = (vu)(values.first * factor * gains.first);
+        vu odd = (vu)(values.second * factor * gains.second);
+        even += 0x7fff + (even >> 16 & 1);
+        odd += 0x7fff + (odd >> 16 & 1);
+        vf_store(y + i, (vf)vu_join(even >> 16, odd));
+    }
+    return i;
+}
+
+static void normalize(moe_dtype dtype, void *y, moe_floats x, float factor, moe_floats gamma,
+                      int64_t n) {
+    int64_t i;
+    if (dtype == MOE_BF16)
+        i = normalize_bf16(y, x.data, factor, gamma.data, n);
+    else if (dtype == MOE_F16)
+        i = normalize_vectors(MOE_F16, y, known_as(MOE_F16, x), factor, known_as(MOE_F16, gamma),
+                              n);
+    else if (x.dtype == MOE_BF16)
+        i = normalize_to_f32(y, known_as(MOE_BF16, x), factor, gamma, n);
     else if (x.dtype == MOE_F16)
-        normalize_by_gamma(y, (moe_floats){x.data, MOE_F16}, factor, gamma, n);
+        i = normalize_to_f32(y, known_as(MOE_F16, x), factor, gamma, n);
     else
-        normalize_by_gamma(y, (moe_floats){x.data, MOE_F32}, factor, gamma, n);
-    if (n % LANES != 0)
-        normalize_vector(y, x, factor, gamma, n - n % LANES, n % LANES);
+        i = normalize_to_f32(y, known_as(MOE_F32, x), factor, gamma, n);
+    for (; i < n; i += LANES)
+        normalize_vector(dtype, y, x, factor, gamma, i, n - i);
 }
 
 typedef struct rotation {
