@@ -1,16 +1,14 @@
 #include "api/api.h"
 
 /* That cum_count is what the ids give, and that pos can hold as many slots. */
-static bool check_counts(moe_call *call, const moe_assign_pos_args *args, const moe_slots *slots) {
+static bool check_counts(moe_call *call, const moe_assign_pos_args *args, const moe_histogram *histogram) {
     const moe_tensor *cum_count = &args->cum_count;
-    const int32_t *counts = moe_run_count(call, slots, cum_count->shape[0]);
-    if (!counts)
-        return false;
     int64_t total = 0;
     for (int64_t expert = 0; expert < cum_count->shape[0]; expert++) {
         int64_t given =
             moe_load_index(cum_count->dtype, cum_count->data, expert * cum_count->strides[0]);
-        total += counts[expert];
+        for (int64_t part = 0; part < histogram->parts; part++)
+            total += moe_counts_of_part(histogram, part)[expert];
         if (given != total)
             return MOE_FAIL(call, MOE_ERR_INDEX,
                             "cum_count[%" PRId64 "] is %" PRId64 ", but expert_ids gives %" PRId64,
@@ -31,14 +29,20 @@ static bool check(moe_call *call, const moe_assign_pos_args *args, moe_slots *sl
            moe_check_ndim(call, "pos", &args->pos, 1, 1, "[n]") &&
            moe_check_overlap(call, NULL, NULL) &&
            moe_read_slots(call, "expert_ids", &args->expert_ids,
-                          moe_ids_into("cum_count", args->cum_count.shape[0], "experts"), slots) &&
-           check_counts(call, args, slots);
+                          moe_ids_into("cum_count", args->cum_count.shape[0], "experts"), slots);
 }
 
 moe_status moe_assign_pos(moe_context *ctx, const moe_assign_pos_args *args) {
     moe_call call;
     moe_slots slots = {0};
-    if (moe_call_begin(&call, ctx, __func__, args) && check(&call, args, &slots))
-        (ctx->reference ? moe_reference_assign_pos : moe_run_assign_pos)(&call, args, &slots);
+    moe_histogram histogram;
+    if (moe_call_begin(&call, ctx, __func__, args) && check(&call, args, &slots) &&
+        moe_count_parts(&histogram, &call, &slots, args->cum_count.shape[0]) &&
+        check_counts(&call, args, &histogram)) {
+        if (ctx->reference)
+            moe_reference_assign_pos(&call, args, &slots);
+        else
+            moe_run_assign_pos(&call, args, &histogram);
+    }
     return moe_call_end(&call);
 }

@@ -26,7 +26,13 @@ typedef struct moe_activation_params {
 #define MOE_GELU_LINEAR 1.5957691216F
 #define MOE_GELU_CUBIC 0.0713548163F
 
-#define MOE_MAX_ADDED_ROWS 8
+#define MOE_MAX_ADDED_ROWS 16
+
+typedef struct moe_weighted_rows {
+    const void *rows[MOE_MAX_ADDED_ROWS], *upcoming[MOE_MAX_ADDED_ROWS];
+    float weights[MOE_MAX_ADDED_ROWS];
+    int64_t count;
+} moe_weighted_rows;
 
 /* 256 points in four dimensions. */
 typedef struct moe_codebook {
@@ -44,10 +50,12 @@ typedef struct moe_kernels {
     void (*load[MOE_DTYPE_COUNT])(float *to, const void *from, int64_t n);
     void (*store[MOE_DTYPE_COUNT])(void *to, const float *from, int64_t n);
 
-    /* sum += weights[j] * rows[j], for j = 0 to count - 1 in order, on float rows. Adding the rows
-     * over several calls gives the same bits. */
-    void (*add_rows[MOE_DTYPE_COUNT])(float *sum, const void *const *rows, const float *weights,
-                                      int64_t count, int64_t n);
+    /* sum += weight * row, for a float row. */
+    void (*add[MOE_DTYPE_COUNT])(float *sum, const void *row, float weight, int64_t n);
+
+    /* Optional: `add` of each row in order onto zeros, and then `store` to the rows' own dtype, in
+     * one pass. It prefetches the `upcoming` rows meanwhile. */
+    void (*combine[MOE_DTYPE_COUNT])(void *to, const moe_weighted_rows *rows, int64_t n);
 
     /* up = act(gate, up), keeping NaN. MOE_ACT_RELU2 does not read gate. */
     void (*activate)(const moe_activation_params *params, const float *gate, float *up, int64_t n);

@@ -30,8 +30,8 @@ typedef struct moe_route_kernels {
     void (*sigmoid)(float *logits, int64_t n);
     /* The keys of values + bias. */
     void (*keys)(int32_t *keys, const float *values, const float *bias, int64_t n);
-    /* The first position of the largest key. */
-    int64_t (*first_largest)(const int32_t *keys, int64_t n);
+    /* The first position of the largest key. With `taken`, moves that key there. */
+    int64_t (*first_largest)(int32_t *keys, int64_t n, int32_t *taken);
 } moe_route_kernels;
 
 #endif

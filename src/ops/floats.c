@@ -30,13 +30,11 @@ void moe_load_floats(const moe_kernels *kernels, const moe_tensor *t, int64_t fi
 }
 
 void moe_add_floats(const moe_kernels *kernels, const moe_tensor *t, int64_t first, int64_t count,
-                    float *sum) {
-    static const float one = 1;
+ float weight, float *sum) {
     chunk buffer;
     for (int64_t done = 0; done < count;) {
         moe_run run = next_packed(t, first + done, count - done, &buffer);
-        kernels->add_rows[t->dtype](sum + done, (const void *const[]){run.data}, &one, 1,
-                                    run.length);
+        kernels->add[t->dtype](sum + done, run.data, weight, run.length);
         done += run.length;
     }
 }

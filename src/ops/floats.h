@@ -10,14 +10,8 @@ void moe_load_floats(const moe_kernels *kernels, const moe_tensor *t, int64_t fi
 void moe_store_floats(const moe_kernels *kernels, const moe_tensor *t, int64_t first, int64_t count,
                       const float *from);
 
-/* sum += the tensor's positions. */
+/* sum += weight * the tensor's positions. */
 void moe_add_floats(const moe_kernels *kernels, const moe_tensor *t, int64_t first, int64_t count,
-                    float *sum);
-
-/* sum += weight * row. */
-static inline void moe_add_scaled(const moe_kernels *kernels, float *sum, const float *row,
-                                  float weight, int64_t n) {
-    kernels->add_rows[MOE_F32](sum, (const void *const[]){row}, &weight, 1, n);
-}
+ float weight, float *sum);
 
 #endif

@@ -20,4 +20,8 @@ static inline int32_t *moe_counts_of_part(const moe_histogram *histogram, int64_
     return histogram->tables + part * histogram->stride + 1;
 }
 
+/* Turns each part's count of each of `width` values into the rank, in a stable sort, of the first
+ * of those. Returns the total. */
+int64_t moe_counts_to_ranks(int32_t *tables, int64_t parts, int64_t stride, int64_t width);
+
 #endif

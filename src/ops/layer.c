@@ -95,8 +95,7 @@ static void combine_columns(const layer *job, moe_range columns, int32_t worker)
             moe_block block = results_of(job, segment, left, worker);
             for (int64_t r = 0; r < segment->rows; r++) {
                 int64_t row = segment->first_row + r;
-                moe_add_scaled(kernels,
-                               sums + job->token_of[row] * width + (left.begin - columns.begin),
+                kernels->add[MOE_F32](                               sums + job->token_of[row] * width + (left.begin - columns.begin),
                                block.values + r * block.stride, job->weights[job->order.slots[row]],
                                block.columns.end - left.begin);
             }
@@ -106,7 +105,7 @@ static void combine_columns(const layer *job, moe_range columns, int32_t worker)
     for (int64_t token = 0; token < tokens; token++) {
         int64_t position = (job->tokens.begin + token) * out->shape[1] + columns.begin;
         if (job->args->accumulate)
-            moe_add_floats(kernels, out, position, width, sums + token * width);
+            moe_add_floats(kernels, out, position, width, 1, sums + token * width);
         moe_store_floats(kernels, out, position, width, sums + token * width);
     }
 }

@@ -210,7 +210,7 @@ static void project(const moe_pipeline *p, const moe_projection *projection,
         return;
     moe_tensor vector = {bias->data, bias->dtype, 1, {matrix.n}, {bias->stride}};
     for (int64_t r = 0; r < segment->rows; r++)
-        moe_add_floats(p->ctx->kernels, &vector, job.first, job.columns,
+        moe_add_floats(p->ctx->kernels, &vector, job.first, job.columns, 1,
                        block.values + r * block.stride);
 }
 

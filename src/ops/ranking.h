@@ -31,15 +31,16 @@ static inline int64_t ranking_size(int64_t n) {
     return size;
 }
 
-static inline int64_t largest_in(const ranking *r, int level, int64_t block) {
+static inline int64_t largest_in(const ranking *r, int level, int64_t block, int32_t *taken) {
     int64_t first = block * FAN;
     return first + r->kernels->first_largest(r->keys[level] + first,
-                                             moe_min(FAN, r->lengths[level] - first));
+                                             moe_min(FAN, r->lengths[level] - first), taken);
 }
 
 static inline ranking start_ranking(const moe_route_kernels *kernels, int32_t *keys, int64_t n) {
-    ranking r = {.kernels = kernels};
-    for (;; r.top++) {
+    ranking r;
+    r.kernels = kernels;
+    for (r.top = 0;; r.top++) {
         r.keys[r.top] = keys;
         r.lengths[r.top] = padded(n);
         for (int64_t i = n; i < padded(n); i++)
@@ -49,7 +50,7 @@ static inline ranking start_ranking(const moe_route_kernels *kernels, int32_t *k
         keys += padded(n);
         n = moe_ceil_div(n, FAN);
         for (int64_t block = 0; block < n; block++)
-            keys[block] = r.keys[r.top][largest_in(&r, r.top, block)];
+            keys[block] = r.keys[r.top][largest_in(&r, r.top, block, NULL)];
     }
 }
 
@@ -57,13 +58,11 @@ static inline ranking start_ranking(const moe_route_kernels *kernels, int32_t *k
 static inline int64_t take_largest(const ranking *r, int32_t *key) {
     int64_t position = 0;
     for (int level = r->top; level >= 0; level--)
-        position = largest_in(r, level, position);
-    *key = r->keys[0][position];
-    r->keys[0][position] = MOE_KEY_ABSENT;
+        position = largest_in(r, level, position, level == 0 ? key : NULL);
     int64_t block = position;
     for (int level = 0; level < r->top; level++) {
         block /= FAN;
-        r->keys[level + 1][block] = r->keys[level][largest_in(r, level, block)];
+        r->keys[level + 1][block] = r->keys[level][largest_in(r, level, block, NULL)];
     }
     return position;
 }

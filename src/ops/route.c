@@ -39,8 +39,13 @@ static void drop_groups(const route_job *job, char *memory) {
                 keys[i] = MOE_KEY_ABSENT;
 }
 
-static void score(const route_job *job, float *logits, float largest) {
-    int64_t n = padded(job->experts);
+static void pad_logits(float *logits, int64_t count) {
+    for (int64_t i = count; i < padded(count); i++)
+        logits[i] = -INFINITY;
+}
+
+/* Turns n logits, padded, into scores. */
+static void score(const route_job *job, float *logits, int64_t n, float largest) {
     if (job->args->score == MOE_SCORE_SIGMOID) {
         job->kernels->route.sigmoid(logits, n);
     } else if (largest == -INFINITY) {
@@ -59,14 +64,16 @@ static void route_token(const route_job *job, int64_t token, char *memory) {
     int32_t *keys = (int32_t *)(memory + job->keys), key;
     int64_t n = padded(job->experts);
     bool by_logit = !moe_present(&args->bias) && args->groups <= 1;
+    /* Where the other experts sway neither the choice nor the weights, they need no score. */
+    bool only_chosen = by_logit && (args->score == MOE_SCORE_SIGMOID || args->normalize);
 
     moe_load_floats(job->kernels, &args->logits, token * job->experts, job->experts, scores);
-    for (int64_t i = job->experts; i < n; i++)
-        scores[i] = -INFINITY;
+    pad_logits(scores, job->experts);
     float largest = kernels->clean(scores, n);
     if (by_logit)
         kernels->keys(keys, scores, job->bias, n);
-    score(job, scores, largest);
+    if (!only_chosen)
+        score(job, scores, n, largest);
     if (!by_logit)
         kernels->keys(keys, scores, job->bias, n);
     if (args->groups > 1)
@@ -74,14 +81,19 @@ static void route_token(const route_job *job, int64_t token, char *memory) {
 
     const moe_tensor *ids = &args->expert_ids;
     ranking experts = start_ranking(kernels, keys, job->experts);
-    double sum = 0;
     for (int64_t j = 0; j < job->top_k; j++) {
         int64_t expert = take_largest(&experts, &key);
         moe_store_index(ids->dtype, ids->data, token * ids->strides[0] + j * ids->strides[1],
                         expert);
         weights[j] = scores[expert];
-        sum += weights[j];
     }
+    if (only_chosen) {
+        pad_logits(weights, job->top_k);
+        score(job, weights, padded(job->top_k), largest);
+    }
+    double sum = 0;
+    for (int64_t j = 0; j < job->top_k; j++)
+        sum += weights[j];
     double factor = args->normalize && sum > 0 ? args->scale / sum : args->scale;
     for (int64_t j = 0; j < job->top_k; j++)
         weights[j] = (float)(weights[j] * factor);
@@ -106,7 +118,7 @@ bool moe_run_route(moe_call *call, const moe_route_args *args) {
     };
     int64_t *bytes = &job.worker_bytes;
     job.scores = moe_reserve(bytes, padded(experts), sizeof(float));
-    job.weights = moe_reserve(bytes, job.top_k, sizeof(float));
+    job.weights = moe_reserve(bytes, padded(job.top_k), sizeof(float));
     job.keys = moe_reserve(bytes, ranking_size(experts), sizeof(int32_t));
     job.member_keys =
         moe_reserve(bytes, groups > 1 ? ranking_size(experts / groups) : 0, sizeof(int32_t));

@@ -2,6 +2,7 @@
 #include "ops/sort.h"
 
 #include "core/parallel.h"
+#include "ops/histogram.h"
 
 #define DIGIT_BITS 11
 #define TABLE_SIZE (1 << DIGIT_BITS)
@@ -64,18 +65,6 @@ static void place_task(void *data, int64_t part, int32_t worker) {
         walk_part(job, part, NULL, true);
 }
 
-/* Turns the parts' counts into the rank of their first slot of each digit; returns the total. */
-static int64_t scan_tables(const pass *job) {
-    int32_t rank = 0;
-    for (int32_t digit = 0; digit <= job->mask; digit++)
-        for (int64_t part = 0; part < job->parts; part++) {
-            int32_t *entry = &job->tables[part * TABLE_SIZE + digit], count = *entry;
-            *entry = rank;
-            rank += count;
-        }
-    return rank;
-}
-
 static moe_order insertion_sort(int32_t *to, const int32_t *keys, moe_order order) {
     int64_t kept = 0;
     for (int64_t i = 0; i < order.count; i++) {
@@ -111,7 +100,7 @@ moe_order moe_sort_again(const moe_sorter *sorter, const int32_t *keys, moe_orde
             .mask = (1 << moe_min(bits - shift, DIGIT_BITS)) - 1,
         };
         moe_parallel_for(sorter->ctx, job.parts, count_task, &job);
-        order = (moe_order){job.to, scan_tables(&job)};
+        order = (moe_order){job.to, moe_counts_to_ranks(job.tables, job.parts, TABLE_SIZE, job.mask + 1)};
         moe_parallel_for(sorter->ctx, job.parts, place_task, &job);
     }
     return order;

@@ -18,50 +18,51 @@ static float weight_of(const moe_tensor *weights, int64_t token, int64_t j) {
                           token * weights->strides[0] + j * weights->strides[1]);
 }
 
-/* Adds n columns of a token's rows to `sum`. Packed rows are read several at a time. */
-static void add_token(const unpermute_job *job, int64_t token, int64_t first, int64_t n,
-                      float *sum) {
-    const moe_tensor *permuted = &job->args->permuted;
-    const int32_t *row_map = job->slots->ids + token * job->slots->top_k;
-    const void *rows[MOE_MAX_ADDED_ROWS];
-    float weights[MOE_MAX_ADDED_ROWS];
-    int64_t count = 0;
-    for (int64_t j = 0; j < job->slots->top_k; j++) {
+/* The usual case, in one pass. A row is too short for the CPU's own prefetching to get going, so
+ * the kernel is told of the next token's. */
+static void combine_token(const unpermute_job *job, int64_t token) {
+    const moe_tensor *permuted = &job->args->permuted, *out = &job->args->out;
+    int64_t top_k = job->slots->top_k;
+    const int32_t *row_map = job->slots->ids + token * top_k;
+    const int32_t *next_map = token + 1 < out->shape[0] ? row_map + top_k : row_map;
+    moe_weighted_rows from;
+    from.count = 0;
+    for (int64_t j = 0; j < top_k; j++) {
         if (row_map[j] < 0)
             continue;
-        float weight = weight_of(&job->args->weights, token, j);
-        if (permuted->strides[1] != 1) {
-            float row[CHUNK];
-            moe_load_floats(job->kernels, permuted, row_map[j] * permuted->shape[1] + first, n,
-                            row);
-            moe_add_scaled(job->kernels, sum, row, weight, n);
-            continue;
-        }
-        rows[count] = moe_address(permuted, row_map[j] * permuted->strides[0] + first);
-        weights[count++] = weight;
-        if (count == MOE_MAX_ADDED_ROWS) {
-            job->kernels->add_rows[permuted->dtype](sum, rows, weights, count, n);
-            count = 0;
-        }
+        from.rows[from.count] = moe_address(permuted, row_map[j] * permuted->strides[0]);
+        from.upcoming[from.count] = moe_address(permuted, moe_max(next_map[j], 0) * permuted->strides[0]);
+        from.weights[from.count++] = weight_of(&job->args->weights, token, j);
     }
-    if (count > 0)
-        job->kernels->add_rows[permuted->dtype](sum, rows, weights, count, n);
+    job->kernels->combine[out->dtype](moe_address(out, token * out->strides[0]), &from, out->shape[1]);
+}
+
+static void sum_token(const unpermute_job *job, int64_t token) {
+    const moe_tensor *out = &job->args->out;
+    const int32_t *row_map = job->slots->ids + token * job->slots->top_k;
+    int64_t hidden = out->shape[1];
+    float sum[CHUNK];
+    for (int64_t first = 0; first < hidden; first += CHUNK) {
+        int64_t n = moe_min(CHUNK, hidden - first);
+        memset(sum, 0, (size_t)n * sizeof *sum);
+        for (int64_t j = 0; j < job->slots->top_k; j++) {
+            if (row_map[j] < 0)
+                continue;
+            moe_add_floats(job->kernels, &job->args->permuted, row_map[j] * hidden + first, n, weight_of(&job->args->weights, token, j), sum);
+        }
+        moe_store_floats(job->kernels, out, token * hidden + first, n, sum);
+    }
 }
 
 static void unpermute_task(void *data, int64_t task, int32_t worker) {
     (void)worker;
     const unpermute_job *job = data;
-    const moe_tensor *out = &job->args->out;
-    int64_t hidden = out->shape[1];
+    const moe_tensor *permuted = &job->args->permuted, *out = &job->args->out;
+    bool usual = job->kernels->combine[out->dtype] && permuted->dtype == out->dtype && permuted->strides[1] == 1 &&
+                 out->strides[1] == 1 && job->slots->top_k <= MOE_MAX_ADDED_ROWS;
     moe_range tokens = moe_split(out->shape[0], job->tasks, task);
-    _Alignas(MOE_CACHE_LINE) float sum[CHUNK];
     for (int64_t token = tokens.begin; token < tokens.end; token++)
-        for (int64_t first = 0; first < hidden; first += CHUNK) {
-            int64_t n = moe_min(CHUNK, hidden - first);
-            memset(sum, 0, (size_t)n * sizeof *sum);
-            add_token(job, token, first, n, sum);
-            moe_store_floats(job->kernels, out, token * hidden + first, n, sum);
-        }
+        (usual ? combine_token : sum_token)(job, token);
 }
 
 bool moe_run_unpermute(moe_call *call, const moe_token_unpermute_args *args,

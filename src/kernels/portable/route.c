@@ -31,13 +31,17 @@ static void make_keys(int32_t *keys, const float *values, const float *bias, int
         keys[i] = moe_key_of(values[i] + bias[i]);
 }
 
-static int64_t first_largest(const int32_t *keys, int64_t n) {
+static int64_t first_largest(int32_t *keys, int64_t n, int32_t *taken) {
     int32_t largest = MOE_KEY_ABSENT;
     for (int64_t i = 0; i < n; i++)
         largest = keys[i] > largest ? keys[i] : largest;
     int64_t first = 0;
     while (keys[first] != largest)
         first++;
+    if (taken) {
+        *taken = largest;
+        keys[first] = MOE_KEY_ABSENT;
+    }
     return first;
 }
 

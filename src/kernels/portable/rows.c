@@ -11,14 +11,9 @@ MOE_INLINE void store(moe_dtype dtype, void *to, const float *from, int64_t n) {
         moe_store_float(dtype, to, i, from[i]);
 }
 
-MOE_INLINE void add_rows(moe_dtype dtype, float *sum, const void *const *rows, const float *weights,
-                         int64_t count, int64_t n) {
-    for (int64_t j = 0; j < count; j++) {
-        const void *row = rows[j];
-        float weight = weights[j];
-        for (int64_t i = 0; i < n; i++)
-            sum[i] += weight * moe_load_float(dtype, row, i);
-    }
+MOE_INLINE void add(moe_dtype dtype, float *sum, const void *row, float weight, int64_t n) {
+    for (int64_t i = 0; i < n; i++)
+        sum[i] += weight * moe_load_float(dtype, row, i);
 }
 
 static void load_f32(float *to, const void *from, int64_t n) {
@@ -61,19 +56,16 @@ static void store_e5m2(void *to, const float *from, int64_t n) {
     store(MOE_F8_E5M2, to, from, n);
 }
 
-static void add_f32_rows(float *sum, const void *const *rows, const float *weights, int64_t count,
-                         int64_t n) {
-    add_rows(MOE_F32, sum, rows, weights, count, n);
+static void add_f32(float *sum, const void *row, float weight, int64_t n) {
+    add(MOE_F32, sum, row, weight, n);
 }
 
-static void add_f16_rows(float *sum, const void *const *rows, const float *weights, int64_t count,
-                         int64_t n) {
-    add_rows(MOE_F16, sum, rows, weights, count, n);
+static void add_f16(float *sum, const void *row, float weight, int64_t n) {
+    add(MOE_F16, sum, row, weight, n);
 }
 
-static void add_bf16_rows(float *sum, const void *const *rows, const float *weights, int64_t count,
-                          int64_t n) {
-    add_rows(MOE_BF16, sum, rows, weights, count, n);
+static void add_bf16(float *sum, const void *row, float weight, int64_t n) {
+    add(MOE_BF16, sum, row, weight, n);
 }
 
 /* The comparisons are false for NaN, which therefore passes through. */
@@ -108,9 +100,9 @@ void moe_portable_install_rows(moe_kernels *kernels) {
     kernels->store[MOE_BF16] = store_bf16;
     kernels->store[MOE_F8_E4M3] = store_e4m3;
     kernels->store[MOE_F8_E5M2] = store_e5m2;
-    kernels->add_rows[MOE_F32] = add_f32_rows;
-    kernels->add_rows[MOE_F16] = add_f16_rows;
-    kernels->add_rows[MOE_BF16] = add_bf16_rows;
+    kernels->add[MOE_F32] = add_f32;
+    kernels->add[MOE_F16] = add_f16;
+    kernels->add[MOE_BF16] = add_bf16;
     kernels->activate = activate;
     kernels->stream = stream;
 }

@@ -9,6 +9,12 @@ MOE_INLINE vi keys_of(vf values) {
                      (magnitude ^ negative) - negative);
 }
 
+/* Padding and masked logits are common, and reaching their 0 by underflow is slow on some CPUs. */
+MOE_INLINE vf exp_or_zero(vf x) {
+    vi live = x > -104;
+    return (vf)((vi)vf_exp((vf)((vi)x & live)) & live);
+}
+
 static float clean(float *logits, int64_t n) {
     vf lowest = vf_set(-INFINITY), largest = lowest;
     for (int64_t i = 0; i < n; i += LANES) {
@@ -25,7 +31,7 @@ static void softmax(float *logits, float largest, int64_t n) {
     for (int64_t first = 0; first < n; first += SUM_VECTORS * LANES) {
         vf sums = {0};
         for (int64_t i = first; i < moe_min(first + SUM_VECTORS * LANES, n); i += LANES) {
-            vf e = vf_exp(vf_load(logits + i) - largest);
+            vf e = exp_or_zero(vf_load(logits + i) - largest);
             vf_store(logits + i, e);
             sums += e;
         }
@@ -37,7 +43,7 @@ static void softmax(float *logits, float largest, int64_t n) {
 
 static void sigmoid(float *logits, int64_t n) {
     for (int64_t i = 0; i < n; i += LANES) {
-        vf v = vf_load(logits + i), small = vf_exp(-(vf)vi_magnitude(v));
+        vf v = vf_load(logits + i), small = exp_or_zero(-(vf)vi_magnitude(v));
         vf_store(logits + i, vf_select(v < 0, small, vf_set(1)) / (small + 1));
     }
 }
@@ -48,16 +54,23 @@ static void make_keys(int32_t *keys, const float *values, const float *bias, int
 }
 
 /* No branch depends on the keys. */
-static int64_t first_largest(const int32_t *keys, int64_t n) {
-    vi largest = vi_load(keys), starts = {0};
+static int64_t first_largest(int32_t *keys, int64_t n, int32_t *taken) {
+    vi largest = vi_load(keys), starts = {0}, start = {0};
     for (int64_t i = LANES; i < n; i += LANES) {
         vi v = vi_load(keys + i);
-        starts = vi_max(starts, (v > largest) & (int32_t)i);
+        start += (int32_t)LANES;
+        starts = vi_max(starts, (v > largest) & start);
         largest = vi_max(largest, v);
     }
-    vi winners = largest == vi_largest(largest);
-    return -(int64_t)vi_largest(
-        vi_select(winners, -(starts + vi_lane_numbers()), vi_set(INT32_MIN)));
+    int32_t key = vi_largest(largest);
+    int32_t first = -vi_largest(vi_select(largest == key, -(starts + vi_lane_numbers()), vi_set(INT32_MIN)));
+    if (taken) {
+        /* As a whole vector, or the next search would wait for the store. */
+        int32_t lane = first & (int32_t)(LANES - 1), *vector = keys + (first - lane);
+        vf_store(vector, (vf)vi_select(vi_lane_numbers() == lane, vi_set(MOE_KEY_ABSENT), vi_load(vector)));
+        *taken = key;
+    }
+    return first;
 }
 
 void ISA_NAME(install_route)(moe_kernels *kernels) {
