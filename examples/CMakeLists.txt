@@ -8,7 +8,7 @@ target_link_libraries(example-common PUBLIC moeops::moeops m)
 
 set(cases minimal readme unknown_backend)
 
-foreach(example layer routing)
+foreach(example layer routing splice paged_cache)
   string(REPLACE "_" "-" program moeops-${example})
   add_executable(${program} ${example}.c)
   target_link_libraries(${program} PRIVATE example-common)

@@ -58,6 +58,27 @@ test_routing() {
         '^  token 2: 0.60 x expert 4 0.40 x expert 5$' '^  token 2: \(dropped\) 0.40 x expert 5$'
 }
 
+test_splice() {
+    exits 0 moeops-splice
+    diff output - <<'END'
+text: 1 1 1 1
+image: 10 11 12 13
+image: 20 21 22 23
+text: 2 2 2 2
+image: 30 31 32 33
+text: 3 3 3 3
+one patch short: masked_scatter: values has 8 elements, but mask selects 12
+END
+}
+
+# Pages hold 16 tokens: 40 take three, and 64 take four.
+test_paged_cache() {
+    exits 0 moeops-paged-cache
+    prints '^after prefill: 2 sequences of 40 tokens in 6 pages$' \
+        '^after decode: 2 sequences of 64 tokens in 8 pages$' \
+        'index\[1\] is 256, but the cache has 256 slots$' '^both caches match the reference$'
+}
+
 test_unknown_backend() {
     MOEOPS_BACKEND=abacus exits 1 moeops-layer
     prints 'MOEOPS_BACKEND is "abacus", but this machine can run: reference'

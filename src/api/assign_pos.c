@@ -1,7 +1,8 @@
 #include "api/api.h"
 
 /* That cum_count is what the ids give, and that pos can hold as many slots. */
-static bool check_counts(moe_call *call, const moe_assign_pos_args *args, const moe_histogram *histogram) {
+static bool check_counts(moe_call *call, const moe_assign_pos_args *args,
+                         const moe_histogram *histogram) {
     const moe_tensor *cum_count = &args->cum_count;
     int64_t total = 0;
     for (int64_t expert = 0; expert < cum_count->shape[0]; expert++) {

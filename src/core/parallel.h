@@ -17,6 +17,11 @@ static inline int64_t moe_worker_count(const moe_context *ctx, int64_t tasks) {
     return tasks > 1 ? ctx->threads : 1;
 }
 
+/* Whether an output of this size would flood the cache, and is better written past it. */
+static inline bool moe_floods_cache(const moe_context *ctx, int64_t bytes) {
+    return bytes / 128 >= ctx->grain;
+}
+
 int32_t moe_default_threads(void);
 
 /* False without OpenMP and in a forked child, where only the host's pool gives threads. */

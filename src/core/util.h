@@ -44,6 +44,16 @@ static inline int64_t moe_saturating_add(int64_t a, int64_t b) {
     return __builtin_add_overflow(a, b, &sum) ? INT64_MAX : sum;
 }
 
+/* Hints that the line `bytes` past `base` will be used. It need not exist, and pointer arithmetic
+ * may not leave an array, so the address is worked out as an integer. */
+MOE_INLINE const void *moe_hint_address(const void *base, int64_t bytes) {
+    return (const void *)((uintptr_t)base + (uintptr_t)bytes); // NOLINT(performance-no-int-to-ptr)
+}
+
+MOE_INLINE void moe_prefetch(const void *base, int64_t bytes) {
+    __builtin_prefetch(moe_hint_address(base, bytes), 0, 2);
+}
+
 typedef struct moe_range {
     int64_t begin, end;
 } moe_range;

@@ -9,8 +9,7 @@
 /* For what follows `bytes` that are about to be read. A hint, so it may pass the array's end. */
 MOE_INLINE void prefetch_ahead(const void *data, int64_t bytes) {
     for (int64_t i = 0; i < bytes; i += MOE_CACHE_LINE)
-        /* NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave an array */
-        __builtin_prefetch((void *)((uintptr_t)data + (uintptr_t)i + PREFETCH_DISTANCE), 0, 2);
+        moe_prefetch(data, i + PREFETCH_DISTANCE);
 }
 
 /* The bits of MOE_MASK_WORD bytes. */

@@ -19,7 +19,8 @@ MOE_INLINE void place_part(const place_job *job, int64_t part, moe_dtype dtype) 
         if (ids[slot] >= 0) {
             /* There are more streams of stores than the CPU can follow by itself. */
             int64_t at = ranks[ids[slot]]++ * stride;
-            __builtin_prefetch((void *)((uintptr_t)pos + (uintptr_t)(at * moe_element_size(dtype)) + MOE_CACHE_LINE), 1);
+            __builtin_prefetch(moe_hint_address(pos, at * moe_element_size(dtype) + MOE_CACHE_LINE),
+                               1);
             moe_store_index(dtype, pos, at, slot);
         }
     moe_range tail = moe_split(job->pos->shape[0] - job->placed, job->ranks->parts, part);
@@ -36,7 +37,8 @@ static void place_task(void *data, int64_t part, int32_t worker) {
         place_part(job, part, MOE_I64);
 }
 
-bool moe_run_assign_pos(moe_call *call, const moe_assign_pos_args *args, const moe_histogram *histogram) {
+bool moe_run_assign_pos(moe_call *call, const moe_assign_pos_args *args,
+                        const moe_histogram *histogram) {
     place_job job = {histogram, &args->pos,
                      moe_counts_to_ranks(moe_counts_of_part(histogram, 0), histogram->parts,
                                          histogram->stride, args->cum_count.shape[0])};

@@ -30,7 +30,7 @@ void moe_load_floats(const moe_kernels *kernels, const moe_tensor *t, int64_t fi
 }
 
 void moe_add_floats(const moe_kernels *kernels, const moe_tensor *t, int64_t first, int64_t count,
- float weight, float *sum) {
+                    float weight, float *sum) {
     chunk buffer;
     for (int64_t done = 0; done < count;) {
         moe_run run = next_packed(t, first + done, count - done, &buffer);

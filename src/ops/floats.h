@@ -12,6 +12,6 @@ void moe_store_floats(const moe_kernels *kernels, const moe_tensor *t, int64_t f
 
 /* sum += weight * the tensor's positions. */
 void moe_add_floats(const moe_kernels *kernels, const moe_tensor *t, int64_t first, int64_t count,
- float weight, float *sum);
+                    float weight, float *sum);
 
 #endif

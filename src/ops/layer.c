@@ -95,9 +95,10 @@ static void combine_columns(const layer *job, moe_range columns, int32_t worker)
             moe_block block = results_of(job, segment, left, worker);
             for (int64_t r = 0; r < segment->rows; r++) {
                 int64_t row = segment->first_row + r;
-                kernels->add[MOE_F32](                               sums + job->token_of[row] * width + (left.begin - columns.begin),
-                               block.values + r * block.stride, job->weights[job->order.slots[row]],
-                               block.columns.end - left.begin);
+                kernels->add[MOE_F32](
+                    sums + job->token_of[row] * width + (left.begin - columns.begin),
+                    block.values + r * block.stride, job->weights[job->order.slots[row]],
+                    block.columns.end - left.begin);
             }
             left.begin = block.columns.end;
         }

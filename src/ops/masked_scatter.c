@@ -8,8 +8,7 @@
 #include "ops/ops.h"
 #include "ops/packed.h"
 
-/* Once a call writes this many grains, its long runs go past the cache, which they would flood. */
-#define STREAMED_GRAINS 128
+/* The shortest run that is worth writing past the cache. */
 #define STREAMED_RUN_BYTES 2048
 
 typedef struct scatter_job {
@@ -118,7 +117,7 @@ bool moe_run_masked_scatter(moe_call *call, const moe_scatter_plan *plan) {
     if (!moe_check_enough_values(call, plan, selected))
         return false;
     int64_t written = (job.in_place ? selected : job.count) * job.size;
-    job.streamed = written / STREAMED_GRAINS >= call->ctx->grain;
+    job.streamed = moe_floods_cache(call->ctx, written);
     moe_parallel_for(call->ctx, job.tasks, scatter_task, &job);
     return true;
 }

@@ -12,7 +12,8 @@ bool moe_run_convert(moe_call *call, const moe_convert_args *args);
 
 /* counts[e] = the slots that name e, in scratch. */
 int32_t *moe_run_count(moe_call *call, const moe_slots *slots, int64_t experts);
-bool moe_run_assign_pos(moe_call *call, const moe_assign_pos_args *args, const moe_histogram *histogram);
+bool moe_run_assign_pos(moe_call *call, const moe_assign_pos_args *args,
+                        const moe_histogram *histogram);
 bool moe_run_permute(moe_call *call, const moe_token_permute_args *args, const moe_slots *slots);
 /* Here the slots hold row_map. */
 bool moe_run_unpermute(moe_call *call, const moe_token_unpermute_args *args,

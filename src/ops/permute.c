@@ -35,8 +35,7 @@ static void write_cum_count(const moe_tensor *cum_count, const moe_slots *slots,
     }
 }
 
-/* An output this many grains long would not stay in the cache anyway, so it is written past it. */
-#define STREAMED_GRAINS 128
+/* The shortest row that is worth writing past the cache, and how many go in one call. */
 #define STREAMED_ROW_BYTES 512
 #define STREAMED_ROWS 16
 
@@ -119,7 +118,7 @@ bool moe_run_permute(moe_call *call, const moe_token_permute_args *args, const m
     };
     job.row_bytes = job.row_length * moe_element_size(args->tokens.dtype);
     job.streamed = job.row_bytes >= STREAMED_ROW_BYTES &&
-                   rows * job.row_bytes / STREAMED_GRAINS >= call->ctx->grain &&
+                   moe_floods_cache(call->ctx, rows * job.row_bytes) &&
                    has_packed_rows(&args->tokens) && has_packed_rows(&args->permuted);
     job.tasks =
         slots->count == slots->top_k ? 1 : moe_task_count(call->ctx, rows, job.row_bytes + 32);

@@ -100,7 +100,8 @@ moe_order moe_sort_again(const moe_sorter *sorter, const int32_t *keys, moe_orde
             .mask = (1 << moe_min(bits - shift, DIGIT_BITS)) - 1,
         };
         moe_parallel_for(sorter->ctx, job.parts, count_task, &job);
-        order = (moe_order){job.to, moe_counts_to_ranks(job.tables, job.parts, TABLE_SIZE, job.mask + 1)};
+        order = (moe_order){job.to,
+                            moe_counts_to_ranks(job.tables, job.parts, TABLE_SIZE, job.mask + 1)};
         moe_parallel_for(sorter->ctx, job.parts, place_task, &job);
     }
     return order;

@@ -31,10 +31,12 @@ static void combine_token(const unpermute_job *job, int64_t token) {
         if (row_map[j] < 0)
             continue;
         from.rows[from.count] = moe_address(permuted, row_map[j] * permuted->strides[0]);
-        from.upcoming[from.count] = moe_address(permuted, moe_max(next_map[j], 0) * permuted->strides[0]);
+        from.upcoming[from.count] =
+            moe_address(permuted, moe_max(next_map[j], 0) * permuted->strides[0]);
         from.weights[from.count++] = weight_of(&job->args->weights, token, j);
     }
-    job->kernels->combine[out->dtype](moe_address(out, token * out->strides[0]), &from, out->shape[1]);
+    job->kernels->combine[out->dtype](moe_address(out, token * out->strides[0]), &from,
+                                      out->shape[1]);
 }
 
 static void sum_token(const unpermute_job *job, int64_t token) {
@@ -48,7 +50,8 @@ static void sum_token(const unpermute_job *job, int64_t token) {
         for (int64_t j = 0; j < job->slots->top_k; j++) {
             if (row_map[j] < 0)
                 continue;
-            moe_add_floats(job->kernels, &job->args->permuted, row_map[j] * hidden + first, n, weight_of(&job->args->weights, token, j), sum);
+            moe_add_floats(job->kernels, &job->args->permuted, row_map[j] * hidden + first, n,
+                           weight_of(&job->args->weights, token, j), sum);
         }
         moe_store_floats(job->kernels, out, token * hidden + first, n, sum);
     }
@@ -58,8 +61,9 @@ static void unpermute_task(void *data, int64_t task, int32_t worker) {
     (void)worker;
     const unpermute_job *job = data;
     const moe_tensor *permuted = &job->args->permuted, *out = &job->args->out;
-    bool usual = job->kernels->combine[out->dtype] && permuted->dtype == out->dtype && permuted->strides[1] == 1 &&
-                 out->strides[1] == 1 && job->slots->top_k <= MOE_MAX_ADDED_ROWS;
+    bool usual = job->kernels->combine[out->dtype] && permuted->dtype == out->dtype &&
+                 permuted->strides[1] == 1 && out->strides[1] == 1 &&
+                 job->slots->top_k <= MOE_MAX_ADDED_ROWS;
     moe_range tokens = moe_split(out->shape[0], job->tasks, task);
     for (int64_t token = tokens.begin; token < tokens.end; token++)
         (usual ? combine_token : sum_token)(job, token);

@@ -63,11 +63,13 @@ static int64_t first_largest(int32_t *keys, int64_t n, int32_t *taken) {
         largest = vi_max(largest, v);
     }
     int32_t key = vi_largest(largest);
-    int32_t first = -vi_largest(vi_select(largest == key, -(starts + vi_lane_numbers()), vi_set(INT32_MIN)));
+    int32_t first =
+        -vi_largest(vi_select(largest == key, -(starts + vi_lane_numbers()), vi_set(INT32_MIN)));
     if (taken) {
         /* As a whole vector, or the next search would wait for the store. */
         int32_t lane = first & (int32_t)(LANES - 1), *vector = keys + (first - lane);
-        vf_store(vector, (vf)vi_select(vi_lane_numbers() == lane, vi_set(MOE_KEY_ABSENT), vi_load(vector)));
+        vf_store(vector,
+                 (vf)vi_select(vi_lane_numbers() == lane, vi_set(MOE_KEY_ABSENT), vi_load(vector)));
         *taken = key;
     }
     return first;

@@ -14,13 +14,15 @@ MOE_INLINE void convert(moe_dtype to_dtype, void *to, moe_dtype from_dtype, cons
 }
 
 /* `vectors` vectors from element i on, of `lanes` elements each. */
-MOE_INLINE void add_row(moe_dtype dtype, vf *sums, const void *row, float weight, int64_t i, int vectors, int64_t lanes) {
+MOE_INLINE void add_row(moe_dtype dtype, vf *sums, const void *row, float weight, int64_t i,
+                        int vectors, int64_t lanes) {
     UNROLL
     for (int v = 0; v < vectors; v++)
         sums[v] = vf_fma(vf_load_some(dtype, row, i + v * LANES, lanes), vf_set(weight), sums[v]);
 }
 
-MOE_INLINE void add_vector(moe_dtype dtype, float *sum, const void *row, float weight, int64_t i, int64_t lanes) {
+MOE_INLINE void add_vector(moe_dtype dtype, float *sum, const void *row, float weight, int64_t i,
+                           int64_t lanes) {
     vf sums = vf_load_some(MOE_F32, sum, i, lanes);
     add_row(dtype, &sums, row, weight, i, 1, lanes);
     vf_store_some(MOE_F32, sum, i, lanes, sums);
@@ -35,13 +37,14 @@ MOE_INLINE void add(moe_dtype dtype, float *sum, const void *row, float weight, 
         add_vector(dtype, sum, row, weight, i, n - i);
 }
 
-MOE_INLINE void combine_vectors(moe_dtype dtype, void *to, const moe_weighted_rows *from, int64_t i, int vectors, int64_t lanes) {
+MOE_INLINE void combine_vectors(moe_dtype dtype, void *to, const moe_weighted_rows *from, int64_t i,
+                                int vectors, int64_t lanes) {
     const int64_t size = moe_element_size(dtype);
     vf sums[SUM_VECTORS] = {{0}};
     for (int64_t j = 0; j < from->count; j++) {
         UNROLL
         for (int64_t at = 0; at < vectors * LANES * size; at += MOE_CACHE_LINE)
-            prefetch(from->upcoming[j], i * size + at);
+            moe_prefetch(from->upcoming[j], i * size + at);
         add_row(dtype, sums, from->rows[j], from->weights[j], i, vectors, lanes);
     }
     UNROLL

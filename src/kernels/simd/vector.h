@@ -153,9 +153,4 @@ MOE_INLINE vf vf_exp(vf x) {
     return sum * (vf)((half + 127) << 23) * (vf)(((vu)n - half + 127) << 23);
 }
 
-/* A hint, so the address need not be valid. */
-MOE_INLINE void prefetch(const void *base, int64_t bytes) {
-    __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)bytes), 0, 2);
-}
-
 #endif

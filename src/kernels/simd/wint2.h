@@ -47,8 +47,8 @@ MOE_INLINE const uint8_t *next_ahead(wint2_walk *walk, const uint8_t *current) {
     /* Rows that are not aligned end in one more line. */
     if (last && ((uintptr_t)data | (uintptr_t)walk->stride) % MOE_CACHE_LINE != 0)
         for (int row = 0; row < GROUP_ROWS; row++)
-            prefetch(data, row * walk->stride + MOE_STRIP - 1);
-    prefetch(walk->local_scale, group / 2 * walk->local_stride + column);
+            moe_prefetch(data, row * walk->stride + MOE_STRIP - 1);
+    moe_prefetch(walk->local_scale, group / 2 * walk->local_stride + column);
 
     if (++walk->ahead_group < moe_min(walk->ahead_top + walk->depth, walk->groups))
         return data;
@@ -64,7 +64,7 @@ MOE_INLINE void prefetch_share(const wint2_tile *tile, int64_t lane) {
     const int64_t rows = GROUP_ROWS / STRIP_VECTORS;
     UNROLL
     for (int64_t row = 0; row < rows; row++)
-        prefetch(tile->ahead, (lane * rows / LANES + row) * tile->stride);
+        moe_prefetch(tile->ahead, (lane * rows / LANES + row) * tile->stride);
 }
 
 MOE_INLINE void load_tile(wint2_walk *walk, int64_t group, int64_t column, wint2_tile *tile) {
@@ -130,7 +130,7 @@ static inline wint2_walk begin_walk(const moe_matmul_job *job, int64_t depth,
     for (int i = 0; i < PREFETCH_TILES; i++) {
         const uint8_t *ahead = next_ahead(&walk, walk.data);
         for (int row = 0; row < GROUP_ROWS; row++)
-            prefetch(ahead, row * walk.stride);
+            moe_prefetch(ahead, row * walk.stride);
     }
     load_parameter(job, MOE_PART_CODE_SCALE, 0, columns->code_scale);
     load_parameter(job, MOE_PART_CODE_ZP, 0.5F, columns->code_bias);
