@@ -35,6 +35,8 @@ if(MOEOPS_IK_PREFIX)
 endif()
 
 if(BUILD_TESTING)
+  add_test(NAME bench_models_cores COMMAND moeops-bench --shapes tiny --tokens 40 --rounds 1 --scaling 8)
+  set_tests_properties(bench_models_cores PROPERTIES PASS_REGULAR_EXPRESSION "tiny +40 +8 +[1-4] ")
   add_test(NAME bench_runs COMMAND moeops-bench --shapes tiny --tokens 1,40 --rounds 1 --json
            --contenders moeops:wint2,moeops:wint2:exact,moeops:wint2:ffn)
   set_tests_properties(bench_runs PROPERTIES

@@ -16,7 +16,7 @@ typedef struct entry {
 typedef struct entry_setup {
     const layer_shape *shape;
     moe_context *ctx, *reference;
-    const batch *probe; /* one token */
+    const batch *probe; /* one token; NULL: no result will be checked */
 } entry_setup;
 
 /* These fill in the rest of an entry whose names are set. A peer may lack the format. */

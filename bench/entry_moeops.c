@@ -11,7 +11,7 @@
 typedef struct ours {
     contender base;
     const layer_shape *shape;
-    moe_context *ctx;
+    moe_context *ctx, *own_ctx;
     moe_precision precision;
     bool ffn_alone;
     int copies, current;
@@ -121,17 +121,22 @@ static void destroy(contender *base) {
         free(self->banks[copy].down.data.data);
     }
     free_buffers(self);
+    moe_context_destroy(self->own_ctx);
     free(self);
 }
 
 void set_up_moeops(entry *e, const entry_setup *setup) {
     const layer_shape *shape = setup->shape;
     bool exact = strcmp(e->variant, "exact") == 0, ffn_alone = strcmp(e->variant, "ffn") == 0;
-    if (e->variant[0] && !exact && !ffn_alone)
-        die("moeops has no variant \"%s\"; it has exact and ffn", e->variant);
+    bool serial = strcmp(e->variant, "serial") == 0;
+    if (e->variant[0] && !exact && !ffn_alone && !serial)
+        die("moeops has no variant \"%s\"; it has exact, ffn and serial", e->variant);
     ours *self = allocate(1, sizeof *self);
     self->shape = shape;
-    self->ctx = setup->ctx;
+    moe_context_options one = {.threads = 1, .backend = moe_context_backend(setup->ctx)};
+    if (serial)
+        must(NULL, moe_context_create(&one, &self->own_ctx));
+    self->ctx = serial ? self->own_ctx : setup->ctx;
     self->precision = exact ? MOE_PRECISION_EXACT : MOE_PRECISION_FAST;
     self->ffn_alone = ffn_alone;
 
@@ -151,6 +156,6 @@ void set_up_moeops(entry *e, const entry_setup *setup) {
     self->base =
         (contender){bytes / shape->experts, prepare, ffn_alone ? run_ffn : run_layer, destroy};
     e->contender = &self->base;
-    e->expected = expected_output(setup, bank);
+    e->expected = setup->probe ? expected_output(setup, bank) : NULL;
     e->tolerance = exact ? 1e-5 : 2.5e-2;
 }

@@ -5,21 +5,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "batches.h"
 #include "entries.h"
 #include "machine.h"
 #include "report.h"
 
 #define MOST_ENTRIES 32
-#define HOT_EXPERTS 4
 
 /* A contender's turn in a round is as many calls as make up this many tokens. */
 #define TOKENS_PER_TURN 32
-
-static const layer_shape shapes[] = {
-    {"qwen3", 2048, 768, 128, 8},      {"ernie-21b", 2560, 1536, 64, 6},
-    {"ernie-300b", 8192, 3584, 16, 8}, {"deepseek", 7168, 2048, 32, 8},
-    {"tiny", 256, 256, 16, 4},
-};
 
 typedef struct contest {
     const layer_options *options;
@@ -30,53 +24,11 @@ typedef struct contest {
     int entry_count;
 } contest;
 
-/* Copies the next item of a list into `item`, and moves past it. */
-static bool next_item(const char **list, char item[64]) {
+bool next_item(const char **list, char item[64]) {
     size_t length = strcspn(*list, ",");
     snprintf(item, 64, "%.*s", (int)length, *list);
     *list += length + ((*list)[length] == ',');
     return length > 0;
-}
-
-/* Gives each token top_k different experts. Skewed, half of the slots go to four hot ones. Returns
- * the number of experts touched. */
-static int draw_experts(const layer_shape *shape, bool skewed, const batch *input) {
-    bool *touched = allocate(shape->experts, sizeof *touched);
-    int32_t first_hot = random_below(shape->experts), count = 0;
-    for (int64_t slot = 0; slot < (int64_t)input->tokens * shape->top_k; slot++) {
-        int32_t j = (int32_t)(slot % shape->top_k), *id = &input->ids[slot];
-        for (bool taken = true; taken;) {
-            int32_t rank = !skewed ? random_below(shape->experts)
-                           : j < shape->top_k / 2
-                               ? random_below(HOT_EXPERTS)
-                               : HOT_EXPERTS + random_below(shape->experts - HOT_EXPERTS);
-            *id = (first_hot + rank) % shape->experts;
-            taken = false;
-            for (int32_t earlier = 1; earlier <= j; earlier++)
-                taken |= id[-earlier] == *id;
-        }
-        count += !touched[*id];
-        touched[*id] = true;
-    }
-    free(touched);
-    return count;
-}
-
-static batch new_batch(const layer_shape *shape, int32_t tokens) {
-    int64_t slots = (int64_t)tokens * shape->top_k, values = (int64_t)tokens * shape->hidden;
-    batch input = {tokens, allocate(values, sizeof(float)), allocate(slots, sizeof(int32_t)),
-                   allocate(slots, sizeof(float))};
-    fill_gaussian(input.x, values, 1);
-    for (int64_t slot = 0; slot < slots; slot++)
-        input.weights[slot] = random_uniform(0.5F, 1.5F) / (float)shape->top_k;
-    draw_experts(shape, false, &input);
-    return input;
-}
-
-static void free_batch(const batch *input) {
-    free(input->x);
-    free(input->ids);
-    free(input->weights);
 }
 
 /* Puts the probe token first in the batch, and compares each contender's output for it. */
@@ -194,7 +146,7 @@ static void add_entry(contest *c, const char *name, const entry_setup *setup) {
     c->entry_count += e->contender != NULL;
 }
 
-static int32_t parse_tokens(const char *item) {
+int32_t parse_tokens(const char *item) {
     char *end;
     long tokens = strtol(item, &end, 10);
     if (*end || tokens < 1 || tokens > 1 << 20)
@@ -222,12 +174,6 @@ static void bench_shape(moe_context *ctx, const layer_options *options, const la
 
 void bench_layers(moe_context *ctx, const layer_options *options) {
     char item[64];
-    for (const char *list = options->shapes; next_item(&list, item);) {
-        int i = 0;
-        while (i < COUNT_OF(shapes) && strcmp(shapes[i].name, item) != 0)
-            i++;
-        if (i == COUNT_OF(shapes))
-            die("there is no shape \"%s\"; see --help", item);
-        bench_shape(ctx, options, &shapes[i]);
-    }
+    for (const char *list = options->shapes; next_item(&list, item);)
+        bench_shape(ctx, options, shape_named(item));
 }

@@ -11,6 +11,10 @@ typedef struct layer_options {
     int rounds;
 } layer_options;
 
+/* Copies the next item of a list into `item`, and moves past it. */
+bool next_item(const char **list, char item[64]);
+int32_t parse_tokens(const char *item);
+
 void bench_layers(moe_context *ctx, const layer_options *options);
 
 #endif

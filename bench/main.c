@@ -6,6 +6,7 @@
 #include "layer.h"
 #include "ops.h"
 #include "report.h"
+#include "scaling.h"
 
 static const char usage[] =
     "Usage: moeops-bench [OPTION]...\n"
@@ -14,11 +15,12 @@ static const char usage[] =
     "  --shapes LIST      of qwen3 (the default), ernie-21b, ernie-300b, deepseek, tiny\n"
     "  --tokens LIST      batch sizes (default 1,32,512)\n"
     "  --contenders LIST  of LIBRARY:FORMAT[:VARIANT] (default moeops:wint2)\n"
-    "                       moeops:wint2, with the variants exact and ffn (wint2_expert_ffn "
-    "alone)\n"
+    "                       moeops:wint2, with the variants exact, serial (one thread)\n"
+    "                         and ffn (wint2_expert_ffn alone)\n"
     "                       moeops:wint2-grid, with code parameters like moe_quantize's\n"
     "                       ggml:TYPE and ik:TYPE, such as ik:q2_k, with the variant repacked\n"
     "  --skewed           send half of the slots to four experts\n"
+    "  --scaling N        model N cores instead: time each task, and count tasks and barriers\n"
     "\n"
     "  --ops              time the other ops instead, on many tokens and on one: permute,\n"
     "                     unpermute, count_assign, scatter_elements, scatter_rows, kv_cache,\n"
@@ -55,6 +57,7 @@ int main(int argc, char **argv) {
         {"tokens", required_argument, NULL, 'T'},
         {"contenders", required_argument, NULL, 'c'},
         {"skewed", no_argument, NULL, 'k'},
+        {"scaling", required_argument, NULL, 'w'},
         {"ops", no_argument, NULL, 'o'},
         {"only", required_argument, NULL, 'n'},
         {"scale", required_argument, NULL, 'x'},
@@ -69,9 +72,10 @@ int main(int argc, char **argv) {
     layer_options layers = {"qwen3", "1,32,512", "moeops:wint2", false, 15};
     ops_options ops = {"", NULL, 1, layers.rounds};
     moe_context_options context = {0};
+    int32_t workers = 0;
     bool json = false, time_ops = false, layer_flags = false, ops_flags = false;
     for (int flag; (flag = getopt_long(argc, argv, "h", flags, NULL)) != -1;) {
-        layer_flags |= strchr("sTck", flag) != NULL;
+        layer_flags |= strchr("sTckw", flag) != NULL;
         ops_flags |= strchr("nxp", flag) != NULL;
         switch (flag) {
         case 's':
@@ -85,6 +89,9 @@ int main(int argc, char **argv) {
             break;
         case 'k':
             layers.skewed = true;
+            break;
+        case 'w':
+            workers = positive("scaling", optarg);
             break;
         case 'o':
             time_ops = true;
@@ -118,7 +125,7 @@ int main(int argc, char **argv) {
     if (optind < argc)
         die("\"%s\" is no option; see --help", argv[optind]);
     if (time_ops && layer_flags)
-        die("--shapes, --tokens, --contenders and --skewed do not go with --ops");
+        die("--shapes, --tokens, --contenders, --skewed and --scaling do not go with --ops");
     if (!time_ops && ops_flags)
         die("--only, --scale and --pytorch need --ops");
 
@@ -127,6 +134,8 @@ int main(int argc, char **argv) {
     report_begin(json, ctx);
     if (time_ops)
         bench_ops(ctx, &ops);
+    else if (workers > 0)
+        bench_scaling(context.backend, workers, &layers);
     else
         bench_layers(ctx, &layers);
     report_end();
