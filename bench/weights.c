@@ -1,9 +1,12 @@
 #include "weights.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "common.h"
+#include "workload.h"
 
 static moe_weight placed(moe_weight weight) {
     moe_weight_place(&weight, allocate(1, moe_weight_bytes(&weight)));
@@ -28,17 +31,91 @@ static void fill_wint2(const moe_weight *weight, int64_t columns, int32_t k, boo
     }
 }
 
-moe_weight random_weight(moe_context *ctx, const char *format, int32_t experts, int32_t n,
-                         int32_t k) {
-    bool on_grid = strcmp(format, "wint2-grid") == 0;
-    if (!on_grid && strcmp(format, "wint2") != 0)
-        die("moeops has no format \"%s\"", format);
+/* The other formats. Their bytes are random, but for the factors that set a weight's size: f16s at
+ * those bytes of each block, for integers of that root mean square. */
+typedef struct block_format {
+    const char *name;
+    moe_format format;
+    int64_t block_bytes;
+    struct {
+        int64_t at;
+        float rms;
+    } factors[2];
+} block_format;
+
+static const block_format block_formats[] = {
+    {"q8_0", MOE_FORMAT_Q8_0, 34, {{0, 74}}},
+    {"q4_0", MOE_FORMAT_Q4_0, 18, {{0, 4.6F}}},
+    {"q4_k", MOE_FORMAT_Q4_K, 144, {{0, 260}, {2, 35}}},
+    {"q6_k", MOE_FORMAT_Q6_K, 210, {{208, 1370}}},
+    {"mxfp4", MOE_FORMAT_MXFP4, 17, {{0, 2.9F}}},
+};
+
+static void fill_blocks(moe_context *ctx, const moe_weight *weight, const block_format *kind,
+                        int32_t k) {
+    uint8_t *bytes = weight->data.data;
+    int64_t count = weight->data.shape[0] * weight->data.strides[0];
+    for (int f = 0; f < COUNT_OF(kind->factors) && kind->factors[f].rms > 0; f++) {
+        float factor = 1 / (kind->factors[f].rms * sqrtf((float)k));
+        moe_f16 half;
+        must(ctx,
+             moe_convert(ctx, &(moe_convert_args){MOE_TENSOR(&factor, 1), MOE_TENSOR(&half, 1)}));
+        uint8_t exponent = (uint8_t)(127 + lrintf(log2f(factor)));
+        for (int64_t i = kind->factors[f].at; i < count; i += kind->block_bytes)
+            if (kind->format == MOE_FORMAT_MXFP4)
+                bytes[i] = exponent;
+            else
+                memcpy(bytes + i, &half, sizeof half);
+    }
+}
+
+/* A few Gaussian rows, repeated. */
+static moe_weight dense_weight(moe_context *ctx, moe_dtype dtype, int32_t experts, int32_t n,
+                               int32_t k) {
     moe_weight weight;
-    must(ctx, moe_weight_describe(ctx, MOE_FORMAT_WINT2, experts, n, k, &weight));
+    must(ctx, moe_weight_describe(ctx, MOE_FORMAT_DENSE, experts, n, k, &weight));
+    weight.data.dtype = dtype;
+    weight = placed(weight);
+    float *pool = allocate((int64_t)POOL_ROWS * k, sizeof *pool);
+    fill_gaussian(pool, (int64_t)POOL_ROWS * k, 1 / sqrtf((float)k));
+    for (int64_t row = 0, rows = (int64_t)experts * n; row < rows; row += POOL_ROWS) {
+        int64_t count = (rows - row < POOL_ROWS ? rows - row : POOL_ROWS) * k;
+        char *place = (char *)weight.data.data + (size_t)(row * k) * moe_dtype_size(dtype);
+        must(ctx,
+             moe_convert(ctx, &(moe_convert_args){MOE_TENSOR(pool, count),
+                                                  moe_tensor_view(place, dtype, 1, &count, NULL)}));
+    }
+    free(pool);
+    return weight;
+}
+
+static moe_weight random_bytes(moe_context *ctx, moe_format format, int32_t experts, int32_t n,
+                               int32_t k) {
+    moe_weight weight;
+    must(ctx, moe_weight_describe(ctx, format, experts, n, k, &weight));
     weight = placed(weight);
     uint64_t *words = weight.data.data;
     for (size_t i = 0, count = moe_weight_bytes(&weight) / sizeof *words; i < count; i++)
         words[i] = random_bits();
+    return weight;
+}
+
+moe_weight random_weight(moe_context *ctx, const char *format, int32_t experts, int32_t n,
+                         int32_t k) {
+    for (moe_dtype dtype = MOE_F32; dtype <= MOE_BF16; dtype++)
+        if (strcasecmp(format, moe_dtype_name(dtype)) == 0)
+            return dense_weight(ctx, dtype, experts, n, k);
+    for (const block_format *kind = block_formats; kind < block_formats + COUNT_OF(block_formats);
+         kind++)
+        if (strcmp(format, kind->name) == 0) {
+            moe_weight weight = random_bytes(ctx, kind->format, experts, n, k);
+            fill_blocks(ctx, &weight, kind, k);
+            return weight;
+        }
+    bool on_grid = strcmp(format, "wint2-grid") == 0;
+    if (!on_grid && strcmp(format, "wint2") != 0)
+        die("moeops has no format \"%s\"; see --help", format);
+    moe_weight weight = random_bytes(ctx, MOE_FORMAT_WINT2, experts, n, k);
     fill_wint2(&weight, (int64_t)experts * n, k, on_grid);
     return weight;
 }

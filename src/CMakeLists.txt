@@ -28,6 +28,7 @@ if(MOEOPS_X86_64)
   moeops_add_isa(avx512 FOLDER avx512 FILES install.c scatter.c SHARED ${simd} FLAGS ${avx512})
   moeops_add_isa(avx512_vbmi FOLDER avx512 FILES scatter_vbmi.c SHARED wint2.c
                  FLAGS ${avx512} -mavx512vbmi -mavx512vbmi2)
+  moeops_add_isa(avx512_bf16 FOLDER avx512 SHARED dense.c FLAGS ${avx512} -mavx512bf16)
 endif()
 
 add_library(moeops ${sources})

@@ -13,6 +13,15 @@ typedef enum moe_format {
      * data: U8 [E, K/4, N]; local_scale: U8 [E, ceil(K/128), N]; code_scale, code_zp: F32 [E, N];
      * super_scale, optional: float [E, N]. */
     MOE_FORMAT_WINT2 = 1,
+    /* The same tensors, with `data` as FastDeploy reorders it after loading. Each expert's `data`
+     * is contiguous, and N is a multiple of 8. */
+    MOE_FORMAT_WINT2_CUTLASS = 2,
+    /* GGUF's blocks. data: U8 [E, N, bytes of a row]. */
+    MOE_FORMAT_Q8_0 = 3,  /* 32 inputs in 34 bytes */
+    MOE_FORMAT_Q4_0 = 4,  /* 32 in 18 */
+    MOE_FORMAT_Q4_K = 5,  /* 256 in 144 */
+    MOE_FORMAT_Q6_K = 6,  /* 256 in 210 */
+    MOE_FORMAT_MXFP4 = 7, /* 32 in 17 */
 } moe_format;
 
 /* One projection, from K inputs to N outputs, for E experts. The tensors that the format does not
@@ -45,7 +54,7 @@ typedef struct moe_dequantize_args {
 MOE_API moe_status moe_dequantize(moe_context *ctx, const moe_dequantize_args *args);
 MOE_CXX_OVERLOAD(moe_dequantize)
 
-/* Quantizes to WINT2, with the least squared error that it finds. */
+/* Quantizes to WINT2, Q8_0 or Q4_0, with the least squared error that it finds. */
 typedef struct moe_quantize_args {
     moe_tensor source;     /* float [E, N, K], all finite */
     moe_tensor importance; /* optional: F32 [K] or [E, K], the mean square of each input */

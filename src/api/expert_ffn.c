@@ -52,6 +52,7 @@ static bool check_wint2(moe_call *call, const char *name, const moe_weight *weig
     if (!moe_weight_present(weight))
         return MOE_FAIL(call, MOE_ERR_ARGUMENT, "%s is required", name);
     return !format || weight->format == MOE_FORMAT_WINT2 ||
+           weight->format == MOE_FORMAT_WINT2_CUTLASS ||
            MOE_FAIL(call, MOE_ERR_ARGUMENT,
                     "%s.format is %s, but must be WINT2; moe_expert_ffn takes the others", name,
                     format);

@@ -52,6 +52,25 @@ static bool check_sizes(moe_call *call, const char *name, int64_t e, int64_t n, 
            moe_check_limit(call, name, k, MAX_LENGTH, "inputs");
 }
 
+static bool check_columns(moe_call *call, const char *name, const moe_format_info *format,
+                          int64_t n) {
+    return format->interleaved_columns == 0 || n % format->interleaved_columns == 0 ||
+           MOE_FAIL(call, MOE_ERR_SHAPE,
+                    "%s%s has %" PRId64 " outputs, but %s needs a multiple of %" PRId64,
+                    call->scope, name, n, format->name, format->interleaved_columns);
+}
+
+static bool check_contiguous(moe_call *call, const moe_format_info *format,
+                             const moe_tensor *data) {
+    moe_tensor expert = moe_expand_dims(data, 3);
+    expert.shape[0] = 1;
+    return format->interleaved_columns == 0 || moe_is_row_major(&expert) ||
+           MOE_FAIL(call, MOE_ERR_SHAPE,
+                    "%sdata has shape %s and strides %s, but %s needs each expert contiguous",
+                    call->scope, moe_shape_text(data).chars,
+                    moe_list_text(data->ndim, data->strides).chars, format->name);
+}
+
 /* Reads E, N and K off the shape of `data`. */
 static bool measure(moe_call *call, const moe_tensor *data, moe_projection *projection) {
     const moe_format_info *format = projection->first.format;
@@ -68,7 +87,10 @@ static bool measure(moe_call *call, const moe_tensor *data, moe_projection *proj
     projection->experts = full.shape[0];
     projection->first.n = full.shape[format->k_major ? 2 : 1];
     projection->first.k = moe_saturating_mul(length / format->block_length, format->block_inputs);
-    return check_sizes(call, "data", projection->experts, projection->first.n, projection->first.k);
+    return check_sizes(call, "data", projection->experts, projection->first.n,
+                       projection->first.k) &&
+           check_columns(call, "data", format, projection->first.n) &&
+           check_contiguous(call, format, data);
 }
 
 /* A single expert may leave out the first axis. */
@@ -153,7 +175,8 @@ static void describe(moe_call *call, moe_format id, int64_t e, int64_t n, int64_
     } else if (moe_saturating_mul(moe_saturating_mul(e, n), k) > PTRDIFF_MAX / 16) {
         moe_record(call, MOE_ERR_SHAPE, "(experts, n, k) is %s, whose size in bytes overflows",
                    moe_list_text(MOE_SHAPE(e, n, k)).chars);
-    } else if (check_sizes(call, "the weight", e, n, k)) {
+    } else if (check_sizes(call, "the weight", e, n, k) &&
+               check_columns(call, "the weight", format, n)) {
         *weight = (moe_weight){.format = id};
         for (int part = 0; part < MOE_PART_BIAS; part++) {
             part_spec spec = spec_of(format, part, e, n, k);

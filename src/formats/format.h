@@ -32,6 +32,10 @@ typedef struct moe_format_info {
     int64_t block_inputs, block_length;
     moe_scale_spec scales[MOE_PART_COUNT];
 
+    /* Not 0 if the shape of `data` only gives its size, and its bytes interleave so many columns.
+     * N is then a multiple of that, and each expert's bytes are contiguous. */
+    int64_t interleaved_columns;
+
     /* For each dtype of `data`, its layout when the last axes have stride 1. */
     moe_layout layouts[MOE_DTYPE_COUNT];
 

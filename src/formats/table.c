@@ -1,10 +1,17 @@
 #include "formats/format.h"
 
-extern const moe_format_info moe_dense_format, moe_wint2_format;
+extern const moe_format_info moe_dense_format, moe_wint2_format, moe_wint2_cutlass_format,
+    moe_q8_0_format, moe_q4_0_format, moe_q4_k_format, moe_q6_k_format, moe_mxfp4_format;
 
 static const moe_format_info *const formats[] = {
     [MOE_FORMAT_DENSE] = &moe_dense_format,
     [MOE_FORMAT_WINT2] = &moe_wint2_format,
+    [MOE_FORMAT_WINT2_CUTLASS] = &moe_wint2_cutlass_format,
+    [MOE_FORMAT_Q8_0] = &moe_q8_0_format,
+    [MOE_FORMAT_Q4_0] = &moe_q4_0_format,
+    [MOE_FORMAT_Q4_K] = &moe_q4_k_format,
+    [MOE_FORMAT_Q6_K] = &moe_q6_k_format,
+    [MOE_FORMAT_MXFP4] = &moe_mxfp4_format,
 };
 
 int moe_format_count(void) {

@@ -46,6 +46,11 @@ typedef enum moe_layout {
     MOE_LAYOUT_F16,
     MOE_LAYOUT_BF16,
     MOE_LAYOUT_WINT2,
+    MOE_LAYOUT_Q8_0,
+    MOE_LAYOUT_Q4_0,
+    MOE_LAYOUT_Q4_K,
+    MOE_LAYOUT_Q6_K,
+    MOE_LAYOUT_MXFP4,
     MOE_LAYOUT_COUNT,
 } moe_layout;
 

@@ -18,11 +18,58 @@ static void fill_wint2(moe_weight *weight, int64_t k) {
     }
 }
 
+/* Random blocks, each with an f16 factor at byte `at` that gives unit variance, if the rest of a
+ * weight has that root mean square. */
+static void fill_factors(const moe_weight *weight, int64_t k, int64_t at, double rms) {
+    int64_t length = moe_format_at(weight->format)->block_length;
+    for (int64_t i = at; i < moe_element_count(&weight->data); i += length) {
+        double factor = random_real(0.7, 1.3) * (one_in(2) ? 1 : -1) / (rms * sqrt((double)k));
+        uint32_t bits = moe_narrow(MOE_MINIFLOAT_F16, (float)factor);
+        set(&weight->data, i, bits & 255);
+        set(&weight->data, i + 1, bits >> 8);
+    }
+}
+
+static void fill_q8_0(moe_weight *weight, int64_t k) {
+    random_bytes(weight->data);
+    fill_factors(weight, k, 0, 74);
+}
+
+static void fill_q4_0(moe_weight *weight, int64_t k) {
+    random_bytes(weight->data);
+    fill_factors(weight, k, 0, 4.6);
+}
+
+/* A 6-bit scale times a nibble has a root mean square of 322, and a minimum one of 37. */
+static void fill_q4_k(moe_weight *weight, int64_t k) {
+    random_bytes(weight->data);
+    fill_factors(weight, k, 0, 322 * 1.4);
+    fill_factors(weight, k, 2, 37 * 1.4);
+}
+
+static void fill_q6_k(moe_weight *weight, int64_t k) {
+    random_bytes(weight->data);
+    fill_factors(weight, k, 208, 74 * 18.5);
+}
+
+/* The sixteen values have a root mean square of 2.9. */
+static void fill_mxfp4(moe_weight *weight, int64_t k) {
+    random_bytes(weight->data);
+    for (int64_t i = 0; i < moe_element_count(&weight->data); i += 17)
+        set(&weight->data, i, floor(127 - log2(2.9 * sqrt((double)k)) + random_real(-0.2, 1)));
+}
+
 const weight_kind weight_kinds[] = {
     {"DENSE F32", MOE_FORMAT_DENSE, MOE_F32, fill_dense},
     {"DENSE F16", MOE_FORMAT_DENSE, MOE_F16, fill_dense},
     {"DENSE BF16", MOE_FORMAT_DENSE, MOE_BF16, fill_dense},
     {"WINT2", MOE_FORMAT_WINT2, MOE_U8, fill_wint2},
+    {"Q8_0", MOE_FORMAT_Q8_0, MOE_U8, fill_q8_0},
+    {"Q4_0", MOE_FORMAT_Q4_0, MOE_U8, fill_q4_0},
+    {"Q4_K", MOE_FORMAT_Q4_K, MOE_U8, fill_q4_k},
+    {"Q6_K", MOE_FORMAT_Q6_K, MOE_U8, fill_q6_k},
+    {"MXFP4", MOE_FORMAT_MXFP4, MOE_U8, fill_mxfp4},
+    {"WINT2_CUTLASS", MOE_FORMAT_WINT2_CUTLASS, MOE_U8, fill_wint2},
     {0},
 };
 

@@ -11,7 +11,7 @@
 #define TILE_ROWS 3
 #define TILE_VECTORS 2
 #define FUSED_ROWS 4
-#define DENSE_ROWS 4
+#define DENSE_ROWS 3
 #define DENSE_COLUMNS 3
 #define EXACT_ROWS 2
 
@@ -140,6 +140,34 @@ MOE_INLINE vu16 vu16_load_high_bytes(const void *first, const void *second) {
     return (vu16)_mm256_shuffle_epi8((__m256i)vi_in_order((vi)both), order);
 }
 
+MOE_INLINE vu vu8_look_up(const uint8_t table[16], vu indices) {
+    return (vu)_mm256_shuffle_epi8(
+        _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table)), (__m256i)indices);
+}
+
+MOE_INLINE void load_columns(const uint8_t *first, int64_t stride, vu words[4]) {
+    __m256i rows[4];
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        rows[i] = _mm256_loadu2_m128i((const void *)(first + (i + 4) * stride),
+                                      (const void *)(first + i * stride));
+    __m256i low01 = _mm256_unpacklo_epi32(rows[0], rows[1]),
+            high01 = _mm256_unpackhi_epi32(rows[0], rows[1]);
+    __m256i low23 = _mm256_unpacklo_epi32(rows[2], rows[3]),
+            high23 = _mm256_unpackhi_epi32(rows[2], rows[3]);
+    words[0] = (vu)_mm256_unpacklo_epi64(low01, low23);
+    words[1] = (vu)_mm256_unpackhi_epi64(low01, low23);
+    words[2] = (vu)_mm256_unpacklo_epi64(high01, high23);
+    words[3] = (vu)_mm256_unpackhi_epi64(high01, high23);
+}
+
+MOE_INLINE void vf_store_sums(float *to, const vf v[4]) {
+    __m256 first = _mm256_unpacklo_ps(v[0], v[1]) + _mm256_unpackhi_ps(v[0], v[1]);
+    __m256 second = _mm256_unpacklo_ps(v[2], v[3]) + _mm256_unpackhi_ps(v[2], v[3]);
+    __m256 sums = _mm256_shuffle_ps(first, second, 0x44) + _mm256_shuffle_ps(first, second, 0xee);
+    _mm_storeu_ps(to, _mm256_castps256_ps128(sums) + _mm256_extractf128_ps(sums, 1));
+}
+
 MOE_INLINE void pack_unit(int8_t *to, const vi *v, const uint8_t order[16]) {
     __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32((__m256i)v[0], (__m256i)v[1]),
                                        _mm256_packs_epi32((__m256i)v[2], (__m256i)v[3]));
@@ -153,22 +181,35 @@ MOE_INLINE void pack_unit(int8_t *to, const vi *v, const uint8_t order[16]) {
 /* vpmaddubsw leaves two 16-bit sums in a lane, and widening them costs as much again, so they are
  * kept narrow for a whole run. They may wrap on the way: starting from -zero times their
  * activations, they end as sums of (q - zero) * a, which fit while
- * reach * 127 * run / 2 <= 32767. */
+ * reach * 127 * run / 2 <= 32767.
+ *
+ * Whole bytes would saturate a single step. They stay signed, pass their signs to the activations,
+ * and are widened at every step. */
+MOE_INLINE bool is_wide(int8_format f) {
+    return f.reach > 32;
+}
+
 MOE_INLINE int dot_run(int8_format f) {
-    return f.reach <= 16 && f.group >= 32 ? 32 : 16;
+    return (f.reach <= 16 || is_wide(f)) && f.group >= 32 ? 32 : 16;
 }
 
 MOE_INLINE int32_t dot_start(int8_format f, int32_t low_sum, int32_t high_sum) {
+    if (is_wide(f))
+        return 0;
     return (int32_t)((uint32_t)(-f.zero * high_sum) << 16 | (uint16_t)(-f.zero * low_sum));
 }
 
 MOE_INLINE vi dot_weights(int8_format f, vi quads) {
-    (void)f;
-    return quads;
+    return is_wide(f) ? (vi)((vu8)quads ^ 128) : quads;
 }
 
 MOE_INLINE vi dot_step(int8_format f, vi partial, vi weights, vi activations) {
-    (void)f;
+    if (is_wide(f)) {
+        __m256i pairs =
+            _mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)weights),
+                                 _mm256_sign_epi8((__m256i)activations, (__m256i)weights));
+        return vi_in_order(partial + (vi)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+    }
     partial = (vi)_mm256_add_epi16((__m256i)partial,
                                    _mm256_maddubs_epi16((__m256i)weights, (__m256i)activations));
     /* Left free to reassociate, compilers put off the additions and run out of registers. */
@@ -176,8 +217,7 @@ MOE_INLINE vi dot_step(int8_format f, vi partial, vi weights, vi activations) {
 }
 
 MOE_INLINE vi dot_end(int8_format f, vi partial) {
-    (void)f;
-    return (vi)_mm256_madd_epi16((__m256i)partial, _mm256_set1_epi16(1));
+    return is_wide(f) ? partial : (vi)_mm256_madd_epi16((__m256i)partial, _mm256_set1_epi16(1));
 }
 
 #endif

@@ -130,6 +130,40 @@ MOE_INLINE vu16 vu16_load_high_bytes(const void *first, const void *second) {
         low, 0x8888888888888888, _mm512_broadcast_i32x4(_mm_loadu_si128(second)), (__m512i)order);
 }
 
+MOE_INLINE vu vu8_look_up(const uint8_t table[16], vu indices) {
+    return (vu)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table)),
+                                   (__m512i)indices);
+}
+
+MOE_INLINE void load_columns(const uint8_t *first, int64_t stride, vu words[4]) {
+    __m512i rows[4];
+    UNROLL
+    for (int i = 0; i < 4; i++) {
+        const uint8_t *row = first + i * stride;
+        rows[i] = _mm512_castsi128_si512(_mm_loadu_si128((const void *)row));
+        rows[i] = _mm512_inserti32x4(rows[i], _mm_loadu_si128((const void *)(row + 4 * stride)), 1);
+        rows[i] = _mm512_inserti32x4(rows[i], _mm_loadu_si128((const void *)(row + 8 * stride)), 2);
+        rows[i] =
+            _mm512_inserti32x4(rows[i], _mm_loadu_si128((const void *)(row + 12 * stride)), 3);
+    }
+    __m512i low01 = _mm512_unpacklo_epi32(rows[0], rows[1]),
+            high01 = _mm512_unpackhi_epi32(rows[0], rows[1]);
+    __m512i low23 = _mm512_unpacklo_epi32(rows[2], rows[3]),
+            high23 = _mm512_unpackhi_epi32(rows[2], rows[3]);
+    words[0] = (vu)_mm512_unpacklo_epi64(low01, low23);
+    words[1] = (vu)_mm512_unpackhi_epi64(low01, low23);
+    words[2] = (vu)_mm512_unpacklo_epi64(high01, high23);
+    words[3] = (vu)_mm512_unpackhi_epi64(high01, high23);
+}
+
+MOE_INLINE void vf_store_sums(float *to, const vf v[4]) {
+    __m512 first = _mm512_unpacklo_ps(v[0], v[1]) + _mm512_unpackhi_ps(v[0], v[1]);
+    __m512 second = _mm512_unpacklo_ps(v[2], v[3]) + _mm512_unpackhi_ps(v[2], v[3]);
+    __m512 sums = _mm512_shuffle_ps(first, second, 0x44) + _mm512_shuffle_ps(first, second, 0xee);
+    __m256 half = _mm512_castps512_ps256(sums) + _mm512_extractf32x8_ps(sums, 1);
+    _mm_storeu_ps(to, _mm256_castps256_ps128(half) + _mm256_extractf128_ps(half, 1));
+}
+
 MOE_INLINE void pack_unit(int8_t *to, const vi *v, const uint8_t order[16]) {
     UNROLL
     for (int64_t half = 0; half < 2; half++) {
@@ -165,6 +199,17 @@ MOE_INLINE vi dot_end(int8_format f, vi partial) {
     (void)f;
     return partial;
 }
+
+#ifdef __AVX512BF16__
+
+/* sum + the products of the two bf16 in each lane. */
+#define HAS_BF16_DOT 1
+MOE_INLINE vf vf_dot_bf16(vf sum, vf a, vf b) {
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+
+#endif
 
 #ifdef __AVX512VBMI__
 

@@ -15,6 +15,11 @@ void ISA_NAME(install_kv)(moe_kernels *kernels);
 void ISA_NAME(install_dense)(moe_kernels *kernels);
 void ISA_NAME(install_wint2)(moe_kernels *kernels);
 void ISA_NAME(install_wint2_exact)(moe_kernels *kernels);
+void ISA_NAME(install_q8_0)(moe_kernels *kernels);
+void ISA_NAME(install_q4_0)(moe_kernels *kernels);
+void ISA_NAME(install_q4_k)(moe_kernels *kernels);
+void ISA_NAME(install_q6_k)(moe_kernels *kernels);
+void ISA_NAME(install_mxfp4)(moe_kernels *kernels);
 
 /* This one has no shared form, and is in the ISA's own folder. */
 void ISA_NAME(install_scatter)(moe_kernels *kernels);
@@ -27,6 +32,11 @@ static inline void install_shared_kernels(moe_kernels *kernels) {
     ISA_NAME(install_dense)(kernels);
     ISA_NAME(install_wint2)(kernels);
     ISA_NAME(install_wint2_exact)(kernels);
+    ISA_NAME(install_q8_0)(kernels);
+    ISA_NAME(install_q4_0)(kernels);
+    ISA_NAME(install_q4_k)(kernels);
+    ISA_NAME(install_q6_k)(kernels);
+    ISA_NAME(install_mxfp4)(kernels);
 }
 
 #endif

@@ -1,0 +1,84 @@
+#include "formats/blocks.h"
+
+#define BLOCK 32
+#define CHAINS 4
+#define LARGEST_F16 65504.0F
+
+/* How far apart the tried scales put the largest value, in integer steps. */
+#define TRY_STEP 0.35F
+
+static void round_block(const moe_scaled_block *kind, const float *values, float scale,
+                        float rounded[BLOCK]) {
+    float inverse = scale != 0 ? 1 / scale : 0, least = (float)kind->least,
+          most = (float)kind->most;
+    for (int i = 0; i < BLOCK; i++) {
+        float value = values[i] * inverse;
+        value = value < least ? least : value;
+        value = value > most ? most : value;
+        rounded[i] = value + 0x1.8p23F - 0x1.8p23F; /* to the nearest whole number */
+    }
+}
+
+/* With the integers that `guess` gives, the least-squares scale, and how much of the weighted
+ * squares it explains. */
+static float refit(const moe_scaled_block *kind, const float *values, const float *weights,
+                   float guess, float *explained) {
+    float rounded[BLOCK], alongs[CHAINS] = {0}, norms[CHAINS] = {0}, along = 0, norm = 0;
+    round_block(kind, values, guess, rounded);
+    for (int i = 0; i < BLOCK; i += CHAINS)
+        for (int j = 0; j < CHAINS; j++) {
+            alongs[j] += weights[i + j] * rounded[i + j] * values[i + j];
+            norms[j] += weights[i + j] * rounded[i + j] * rounded[i + j];
+        }
+    for (int j = 0; j < CHAINS; j++) {
+        along += alongs[j];
+        norm += norms[j];
+    }
+    float scale = norm > 0 ? along / norm : 0;
+    *explained = scale * along;
+    return scale;
+}
+
+static float choose_scale(const moe_scaled_block *kind, const float *values, const float *weights) {
+    float extreme = 0, best = 0, most_explained = 0;
+    for (int i = 0; i < BLOCK; i++)
+        extreme = fabsf(values[i]) > fabsf(extreme) ? values[i] : extreme;
+    /* Beyond these, f16 has only zero or its largest value to offer. */
+    float plain = extreme / (float)kind->least;
+    if (fabsf(plain) < 0x1p-26F || fabsf(plain) > LARGEST_F16)
+        return fmaxf(-LARGEST_F16, fminf(plain, LARGEST_F16));
+    for (int attempt = -kind->tries; attempt <= kind->tries; attempt++) {
+        float explained, target = (float)kind->least + TRY_STEP * (float)attempt;
+        float scale = refit(kind, values, weights, extreme / target, &explained);
+        if (explained > most_explained) {
+            most_explained = explained;
+            best = scale;
+        }
+    }
+    return fmaxf(-LARGEST_F16, fminf(best, LARGEST_F16));
+}
+
+void moe_quantize_blocks(const moe_quantize_column *job, const moe_scaled_block *kind) {
+    int64_t length = job->matrix->format->block_length;
+    float ones[BLOCK];
+    for (int i = 0; i < BLOCK; i++)
+        ones[i] = 1;
+    for (int64_t block = 0; block < job->matrix->k / BLOCK; block++) {
+        const float *values = job->values + block * BLOCK;
+        const float *weights = job->importance ? job->importance + block * BLOCK : ones;
+        uint32_t scale = moe_narrow(MOE_MINIFLOAT_F16, choose_scale(kind, values, weights));
+        uint8_t bytes[MOE_MAX_BLOCK_BYTES];
+        bytes[0] = (uint8_t)scale;
+        bytes[1] = (uint8_t)(scale >> 8);
+
+        float rounded[BLOCK];
+        int32_t integers[BLOCK];
+        round_block(kind, values, moe_block_f16(bytes), rounded);
+        for (int i = 0; i < BLOCK; i++)
+            integers[i] = (int32_t)rounded[i];
+        kind->pack(integers, bytes + 2);
+        for (int64_t i = 0; i < length; i++)
+            *moe_plane_byte(&job->matrix->parts[MOE_PART_DATA], job->column, block * length + i) =
+                bytes[i];
+    }
+}

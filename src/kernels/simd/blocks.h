@@ -1,0 +1,187 @@
+/* The kernels of a format whose rows are blocks, as in GGUF. Its file defines FORMAT, BLOCK_INPUTS
+ * and BLOCK_BYTES, includes this, and then defines decode_block.
+ *
+ * load_columns turns LANES rows on their side, so that a lane is a column, as int8.h wants. The
+ * decoder hands each group to emit_group, which either multiplies it at once or puts it in a
+ * panel. */
+#ifndef MOE_KERNELS_SIMD_BLOCKS_H
+#define MOE_KERNELS_SIMD_BLOCKS_H
+
+#include "kernels/simd/int8.h"
+
+#define PANEL_BYTES ((int64_t)PANEL_INPUTS / BLOCK_INPUTS * BLOCK_BYTES)
+
+/* One block of each of LANES columns. */
+typedef struct blocks {
+    const uint8_t *first;
+    int64_t stride;
+} blocks;
+
+/* Where groups go. With rows, into their sums; with none, into one vector of a panel. */
+typedef struct sink {
+    const int8_unit *x[FUSED_ROWS]; /* at the block */
+    vf sums[FUSED_ROWS];
+    const void *upcoming; /* the block's share of the bytes to prefetch */
+    int8_panel *panel;
+    size_t vector, first; /* `first` is the block's first input within the panel */
+} sink;
+
+/* Emits the block's groups in order. */
+MOE_INLINE void decode_block(blocks from, int rows, sink *to);
+
+/* words[j] = bytes offset + 4j to offset + 4j + 3 of each column's block. */
+MOE_INLINE void load_words(blocks from, int64_t offset, vu words[4]) {
+    load_columns(from.first + offset, from.stride, words);
+}
+
+/* The group starts `half` (0 or 16) inputs into that unit of the block. */
+MOE_INLINE void emit_group(int rows, sink *to, size_t unit, int half, const vu *quads, vf scale,
+                           vf offset) {
+    const int group = FORMAT.group;
+    const int64_t unit_bytes = LANES * BLOCK_BYTES * MOE_UNIT / BLOCK_INPUTS;
+    UNROLL
+    for (int64_t i = 0; i < unit_bytes; i += MOE_CACHE_LINE)
+        if (half == 0)
+            moe_prefetch(to->upcoming, (int64_t)unit * unit_bytes + i);
+    if (rows == 0) {
+        size_t input = to->first + unit * MOE_UNIT + (size_t)half;
+        vi(*target)[TILE_VECTORS] = to->panel->quads + input / 4;
+        UNROLL
+        for (int i = 0; i < group / 4; i++)
+            target[i][to->vector] = dot_weights(FORMAT, (vi)quads[i]);
+        to->panel->scales[input / (size_t)group][to->vector] = scale;
+        if (FORMAT.has_offset)
+            to->panel->offsets[input / (size_t)group][to->vector] = offset;
+        return;
+    }
+    const int8_unit *x[FUSED_ROWS];
+    group_sums sums;
+    UNROLL
+    for (int r = 0; r < rows; r++)
+        x[r] = to->x[r] + unit;
+    UNROLL
+    for (int i = 0; i < group / 4; i++)
+        feed_quad(FORMAT, rows, &sums, x, half + 4 * i, (vi)quads[i]);
+    UNROLL
+    for (int r = 0; r < rows; r++)
+        to->sums[r] = add_group(FORMAT, to->sums[r], sums.total[r], scale, offset, x[r]);
+}
+
+typedef struct scratch {
+    int8_panel panel;
+    uint8_t edge[LANES][PANEL_BYTES];
+} scratch;
+
+/* Decodes those inputs, at most a panel's worth, of the LANES columns from `column` on. Meanwhile
+ * it prefetches as many bytes of the rows that lie `ahead` columns further. */
+MOE_INLINE void decode_run(const moe_matmul_job *job, int64_t column, int64_t ahead,
+                           moe_range inputs, int rows, sink *to) {
+    const moe_plane *data = &job->matrix->parts[MOE_PART_DATA];
+    int64_t skipped = inputs.begin / BLOCK_INPUTS * BLOCK_BYTES;
+    int64_t count = (inputs.end - inputs.begin) / BLOCK_INPUTS;
+    int64_t start = (job->first + column) * data->row_stride;
+    blocks from = {NULL, data->row_stride};
+    if (column + LANES <= job->columns) {
+        from.first = (const uint8_t *)data->data + start + skipped;
+    } else {
+        scratch *memory = job->scratch;
+        memset(memory->edge, 0, sizeof memory->edge);
+        for (int64_t c = 0; c < job->columns - column; c++)
+            memcpy(memory->edge[c], moe_plane_byte(data, job->first + column + c, skipped),
+                   (size_t)(count * BLOCK_BYTES));
+        from = (blocks){(const uint8_t *)memory->edge, PANEL_BYTES};
+    }
+    /* Rows follow each other, so this reads them in the order of memory. */
+    to->upcoming = moe_hint_address(moe_hint_address(data->data, start + skipped * LANES),
+                                    moe_saturating_mul(ahead, data->row_stride));
+    for (to->first = 0; to->first < (size_t)count * BLOCK_INPUTS; to->first += BLOCK_INPUTS) {
+        decode_block(from, rows, to);
+        from.first += BLOCK_BYTES;
+        to->upcoming = moe_hint_address(to->upcoming, LANES * BLOCK_BYTES);
+        UNROLL
+        for (int r = 0; r < rows; r++)
+            to->x[r] += BLOCK_INPUTS / MOE_UNIT;
+    }
+}
+
+MOE_INLINE void run_fused(int rows, const moe_matmul_job *job) {
+    int64_t k = job->matrix->k;
+    for (int64_t column = 0; column < job->columns; column += LANES) {
+        sink to = {0};
+        UNROLL
+        for (int r = 0; r < rows; r++)
+            to.x[r] = job->rows[r];
+        for (int64_t first = 0; first < k; first += PANEL_INPUTS)
+            decode_run(job, column, LANES, (moe_range){first, moe_min(first + PANEL_INPUTS, k)},
+                       rows, &to);
+        UNROLL
+        for (int r = 0; r < rows; r++)
+            vf_store(job->out + r * job->out_stride + column, to.sums[r]);
+    }
+}
+
+__attribute__((noinline)) static void decode_panel(const moe_matmul_job *job, int64_t column,
+                                                   moe_range inputs) {
+    sink to = {.panel = &((scratch *)job->scratch)->panel};
+    for (; to.vector < TILE_VECTORS; to.vector++)
+        decode_run(job, moe_min(column + (int64_t)to.vector * LANES, job->columns), PANEL_COLUMNS,
+                   inputs, 0, &to);
+}
+
+__attribute__((noinline)) static void run_tiled(const moe_matmul_job *job) {
+    const scratch *memory = job->scratch;
+    int64_t k = job->matrix->k;
+    moe_clear_results(job);
+    for (int64_t column = 0; column < job->columns; column += PANEL_COLUMNS)
+        for (int64_t first = 0; first < k; first += PANEL_INPUTS) {
+            moe_range inputs = {first, moe_min(first + PANEL_INPUTS, k)};
+            decode_panel(job, column, inputs);
+            multiply_panel(FORMAT, job, &memory->panel, inputs, column);
+        }
+}
+
+static void run(const moe_matmul_job *job) {
+    UNROLL
+    for (int rows = 1; rows <= FUSED_ROWS; rows++)
+        if (rows == job->row_count)
+            run_fused(rows, job);
+    if (job->row_count > FUSED_ROWS)
+        run_tiled(job);
+}
+
+static void encode(void *to, const float *from, int64_t n) {
+    encode_int8(FORMAT, NULL, to, from, n);
+}
+
+static inline void install_blocks(moe_kernels *kernels, moe_layout layout) {
+    kernels->matmul[MOE_PRECISION_FAST][layout] = (moe_matmul){encode, sizeof(int8_unit), run};
+}
+
+/* For the decoders */
+
+#define LOW_NIBBLES 0x0f0f0f0f
+
+/* The f16 in the low half of each lane. */
+MOE_INLINE vf low_f16(vu words) {
+    uint16_t halves[LANES];
+    vi_store_u16(halves, (vi)(words & 0xffff));
+    return vf_load_f16(halves);
+}
+
+/* Sixteen bytes that hold inputs 0 to 15 in their low nibbles, and 16 to 31 in their high. */
+MOE_INLINE void load_nibbles(blocks from, int64_t offset, vu quads[8]) {
+    load_words(from, offset, quads);
+    UNROLL
+    for (int i = 0; i < 4; i++) {
+        quads[i + 4] = quads[i] >> 4 & LOW_NIBBLES;
+        quads[i] &= LOW_NIBBLES;
+    }
+}
+
+MOE_INLINE vu first_word(blocks from) {
+    vu words[4];
+    load_words(from, 0, words);
+    return words[0];
+}
+
+#endif

@@ -1,0 +1,37 @@
+/* Q4_K: two f16 factors, a 6-bit scale and minimum for each of eight groups, and 256 nibbles. */
+#define FORMAT ((int8_format){.group = 32, .reach = 15, .has_offset = true})
+#define BLOCK_INPUTS 256
+#define BLOCK_BYTES 144
+#include "kernels/simd/blocks.h"
+
+MOE_INLINE void decode_block(blocks from, int rows, sink *to) {
+    vu head[4];
+    load_words(from, 0, head);
+    vf scale = low_f16(head[0]), offset = -low_f16(head[0] >> 16);
+    /* Four groups to a word. The later four have their top two bits above those of the first. */
+    vu scales[2] = {head[1] & 0x3f3f3f3f, (head[3] & LOW_NIBBLES) | (head[1] >> 2 & 0x30303030)};
+    vu minima[2] = {head[2] & 0x3f3f3f3f,
+                    (head[3] >> 4 & LOW_NIBBLES) | (head[2] >> 2 & 0x30303030)};
+
+    /* 32 bytes hold one group in their low nibbles, and the next in their high. */
+    for (size_t pair = 0; pair < 4; pair++) {
+        vu words[8], quads[8];
+        load_words(from, 16 + 32 * (int64_t)pair, words);
+        load_words(from, 32 + 32 * (int64_t)pair, words + 4);
+        UNROLL
+        for (size_t high = 0; high < 2; high++) {
+            UNROLL
+            for (int i = 0; i < 8; i++)
+                quads[i] = (high ? words[i] >> 4 : words[i]) & LOW_NIBBLES;
+            emit_group(rows, to, 2 * pair + high, 0, quads,
+                       scale * vf_from_int((vi)(scales[pair / 2] & 255)),
+                       offset * vf_from_int((vi)(minima[pair / 2] & 255)));
+            scales[pair / 2] >>= 8;
+            minima[pair / 2] >>= 8;
+        }
+    }
+}
+
+void ISA_NAME(install_q4_k)(moe_kernels *kernels) {
+    install_blocks(kernels, MOE_LAYOUT_Q4_K);
+}

@@ -1,0 +1,42 @@
+/* Q6_K: 256 low nibbles, their top two bits, a signed byte for each 16, and an f16 factor. */
+#define FORMAT ((int8_format){.group = 16, .zero = 32, .reach = 32})
+#define BLOCK_INPUTS 256
+#define BLOCK_BYTES 210
+#include "kernels/simd/blocks.h"
+
+/* Half a block: 64 bytes of nibbles and 32 of top bits. Its units take the low nibbles of the first
+ * 32 bytes and of the second, then the high nibbles, and the top bits two by two. */
+MOE_INLINE void decode_half(blocks from, int64_t half, vf factor, const vu scales[2], int rows,
+                            sink *to) {
+    vu nibbles[16], tops[8];
+    for (int64_t i = 0; i < 4; i++)
+        load_words(from, 64 * half + 16 * i, nibbles + 4 * i);
+    for (int64_t i = 0; i < 2; i++)
+        load_words(from, 128 + 32 * half + 16 * i, tops + 4 * i);
+    UNROLL
+    for (int group = 0; group < 8; group++) {
+        int unit = group / 2;
+        vu quads[4];
+        UNROLL
+        for (int i = 0; i < 4; i++) {
+            vu low = nibbles[group % 4 * 4 + i], top = tops[group % 2 * 4 + i];
+            top = unit < 2 ? top << (4 - 2 * unit) : top >> (2 * unit - 4);
+            quads[i] = ((unit < 2 ? low : low >> 4) & LOW_NIBBLES) | (top & 0x30303030);
+        }
+        vf scale = factor * vf_from_int((vi)(scales[group / 4] << (24 - group % 4 * 8)) >> 24);
+        emit_group(rows, to, (size_t)(4 * half + unit), group % 2 * 16, quads, scale, scale);
+    }
+}
+
+MOE_INLINE void decode_block(blocks from, int rows, sink *to) {
+    vu scales[4], last[4];
+    load_words(from, 192, scales);
+    load_words(from, BLOCK_BYTES - 16, last);
+    vf factor = low_f16(last[3] >> 16);
+    for (int64_t half = 0; half < 2; half++)
+        decode_half(from, half, factor, scales + 2 * half, rows, to);
+}
+
+void ISA_NAME(install_q6_k)(moe_kernels *kernels) {
+    install_blocks(kernels, MOE_LAYOUT_Q6_K);
+}
