@@ -61,7 +61,8 @@ static void reads_a_transposed_dense_weight(moe_context *ctx) {
 
 static test_call random_dequantize(bool large) {
     const weight_kind *kind = random_kind();
-    int64_t experts = large ? 1 : random_int(0, 3), n = large ? 1 : random_int(0, 35);
+    int64_t experts = large ? 1 : random_int(0, 3),
+            n = valid_n(kind, large ? 1 : random_int(0, 35));
     int64_t k = valid_k(kind, large ? 17000 : random_int(0, one_in(4) ? 600 : 130));
     moe_dequantize_args args = {.weight = random_weight(kind, VARIED, experts, n, k)};
     args.out = STRIDED(random_float_dtype(), experts, n, k);

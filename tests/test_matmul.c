@@ -19,6 +19,7 @@ static moe_tensor exact_product(moe_tensor x, moe_tensor weights, moe_range colu
 /* The columns start anywhere, and mostly end where the weights do. */
 static void try_shape(const weight_kind *kind, int64_t rows, int64_t n, int64_t k) {
     size_t mark = memory_mark();
+    n = valid_n(kind, n);
     product p = {.weight = random_weight(kind, PLAIN, 1, n, k)};
     p.x = gaussian(TENSOR(MOE_F32, rows, k), 1);
     p.columns.begin = one_in(2) ? 0 : random_int(0, n / 2);

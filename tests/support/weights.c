@@ -88,6 +88,10 @@ const weight_kind *random_kind(void) {
     return &weight_kinds[random_int(0, MOE_COUNT_OF(weight_kinds) - 2)];
 }
 
+int64_t valid_n(const weight_kind *kind, int64_t n) {
+    return moe_round_up(n, moe_max(moe_format_at(kind->format)->interleaved_columns, 1));
+}
+
 int64_t valid_k(const weight_kind *kind, int64_t k) {
     return moe_round_up(k, moe_format_at(kind->format)->block_inputs);
 }
@@ -97,6 +101,15 @@ static moe_tensor *part_of(moe_weight *weight, int part) {
                                          &weight->super_scale, &weight->code_scale,
                                          &weight->code_zp,     &weight->bias};
     return parts[part];
+}
+
+/* Row-major but for a gap along the first of three axes. */
+static moe_tensor new_spaced_tensor(moe_dtype dtype, int ndim, const int64_t *shape) {
+    moe_tensor t = moe_tensor_view(NULL, dtype, ndim, shape, NULL);
+    if (ndim == 3)
+        t.strides[0] += random_int(0, 3);
+    t.data = TENSOR(dtype, (int64_t)(span_bytes(t) / moe_dtype_size(dtype))).data;
+    return t;
 }
 
 moe_weight blank_weight(const weight_kind *kind, weight_style style, int64_t experts, int64_t n,
@@ -111,9 +124,11 @@ moe_weight blank_weight(const weight_kind *kind, weight_style style, int64_t exp
     for (int part = 0; part < MOE_PART_COUNT; part++) {
         moe_tensor *t = part_of(&weight, part);
         int skipped = style == VARIED && experts == 1 && one_in(2);
+        bool contiguous = part == MOE_PART_DATA && moe_format_at(kind->format)->interleaved_columns;
+        __typeof__(new_tensor) *varied = contiguous ? new_spaced_tensor : new_strided_tensor;
         if (moe_present(t))
-            *t = (style == VARIED ? new_strided_tensor : new_tensor)(t->dtype, t->ndim - skipped,
-                                                                     t->shape + skipped);
+            *t = (style == VARIED ? varied : new_tensor)(t->dtype, t->ndim - skipped,
+                                                         t->shape + skipped);
     }
     return weight;
 }
@@ -180,10 +195,10 @@ const moe_experts *swiglu_experts(moe_expert_bank bank) {
     return make_experts((moe_experts_desc){.banks = &bank, .bank_count = 1});
 }
 
-/* A weight of any kind that can have k inputs. */
+/* A weight of any kind that can have that size. */
 static moe_weight any_weight(int64_t experts, int64_t n, int64_t k) {
     const weight_kind *kind = random_kind();
-    while (valid_k(kind, k) != k)
+    while (valid_n(kind, n) != n || valid_k(kind, k) != k)
         kind = random_kind();
     return random_weight(kind, VARIED, experts, n, k);
 }

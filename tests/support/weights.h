@@ -22,7 +22,8 @@ extern const weight_kind weight_kinds[];
 const weight_kind *kind_of(moe_format format);
 const weight_kind *random_kind(void);
 
-/* The least K from `k` up that the kind allows. */
+/* The least N or K from that value up that the kind allows. Any valid K is also a valid N. */
+int64_t valid_n(const weight_kind *kind, int64_t n);
 int64_t valid_k(const weight_kind *kind, int64_t k);
 
 typedef enum weight_style {
