@@ -2,6 +2,7 @@
 
 #define BLOCK 32
 #define CHAINS 4
+#define LEAST_F16 0x1p-24F
 #define LARGEST_F16 65504.0F
 
 /* How far apart the tried scales put the largest value, in integer steps. */
@@ -39,14 +40,19 @@ static float refit(const moe_scaled_block *kind, const float *values, const floa
     return scale;
 }
 
+/* Among f16's subnormals, the nearest scale could clip the block or erase it, so this rounds up. */
+static float within_f16(float scale) {
+    return copysignf(fminf(ceilf(fabsf(scale) / LEAST_F16) * LEAST_F16, LARGEST_F16), scale);
+}
+
 static float choose_scale(const moe_scaled_block *kind, const float *values, const float *weights) {
     float extreme = 0, best = 0, most_explained = 0;
     for (int i = 0; i < BLOCK; i++)
         extreme = fabsf(values[i]) > fabsf(extreme) ? values[i] : extreme;
-    /* Beyond these, f16 has only zero or its largest value to offer. */
+    /* Beyond these, f16 has only its least or its largest value to offer. */
     float plain = extreme / (float)kind->least;
-    if (fabsf(plain) < 0x1p-26F || fabsf(plain) > LARGEST_F16)
-        return fmaxf(-LARGEST_F16, fminf(plain, LARGEST_F16));
+    if (fabsf(plain) < LEAST_F16 || fabsf(plain) > LARGEST_F16)
+        return within_f16(plain);
     for (int attempt = -kind->tries; attempt <= kind->tries; attempt++) {
         float explained, target = (float)kind->least + TRY_STEP * (float)attempt;
         float scale = refit(kind, values, weights, extreme / target, &explained);
@@ -55,7 +61,7 @@ static float choose_scale(const moe_scaled_block *kind, const float *values, con
             best = scale;
         }
     }
-    return fmaxf(-LARGEST_F16, fminf(best, LARGEST_F16));
+    return within_f16(best);
 }
 
 void moe_quantize_blocks(const moe_quantize_column *job, const moe_scaled_block *kind) {

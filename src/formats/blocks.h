@@ -13,9 +13,9 @@ MOE_INLINE void moe_decode_blocks(void (*decode_block)(const uint8_t *block, flo
     const moe_plane *data = &matrix->parts[MOE_PART_DATA];
     int64_t length = matrix->format->block_length, step = matrix->format->block_inputs;
     int64_t skipped = inputs.begin / step * length;
+    uint8_t packed[MOE_MAX_BLOCK_BYTES] = {0};
     for (int64_t n = columns.begin; n < columns.end; n++, out += out_stride)
         for (int64_t i = 0, at = skipped; i < inputs.end - inputs.begin; i += step, at += length) {
-            uint8_t packed[MOE_MAX_BLOCK_BYTES];
             for (int64_t byte = 0; data->stride != 1 && byte < length; byte++)
                 packed[byte] = *moe_plane_byte(data, n, at + byte);
             decode_block(data->stride == 1 ? moe_plane_byte(data, n, at) : packed, out + i);
