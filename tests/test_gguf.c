@@ -1,0 +1,253 @@
+/* The GGUF formats, on blocks worked out by hand. oracles/ compares them on random ones. */
+#include "support/support.h"
+
+DEFINE_OP(dequantize, moe_dequantize);
+
+/* A whole vector of columns and a tail, on any ISA. */
+#define COLUMNS 17
+
+static moe_weight of_blocks(moe_format format, const uint8_t *block, int64_t k) {
+    moe_weight weight = blank_weight(kind_of(format), PLAIN, 1, COLUMNS, k);
+    size_t length = (size_t)moe_format_at(format)->block_length;
+    for (size_t at = 0; at < span_bytes(weight.data); at += length)
+        memcpy((char *)weight.data.data + at, block, length);
+    return weight;
+}
+
+/* From the kernels for many rows and for few. `wanted` has one value for each row. */
+static void assert_products(moe_context *ctx, product p, const double *wanted) {
+    for (p.rows_a_call = 0; p.rows_a_call <= 3; p.rows_a_call += 3) {
+        moe_tensor out = multiply(ctx, p);
+        for (int64_t r = 0; r < out.shape[0]; r++)
+            assert_true(holds(slice(out, r, 1), 1, &wanted[r]));
+    }
+}
+
+/* Row i of x is zero but for input i, so it picks out weight i. That input is 127 steps of 2^-7,
+ * which int8 holds exactly. */
+static void assert_decodes_to(moe_context *ctx, moe_format format, const uint8_t *block,
+                              const double *weights) {
+    int64_t k = moe_format_at(format)->block_inputs;
+    product p = {.weight = of_blocks(format, block, k)};
+    moe_dequantize_args args = {p.weight, TENSOR(MOE_F32, COLUMNS, k)};
+    assert_ok(ctx, moe_dequantize(ctx, &args));
+    assert_true(holds(args.out, (int)k, weights));
+    if (ctx == reference_backend())
+        return;
+
+    double wanted[MOE_DECODE_STEP] = {0};
+    p.x = MOE_TENSOR((float *)test_memory((size_t)(k * k) * sizeof(float)), k, k);
+    for (int64_t i = 0; i < k; i++) {
+        set(&p.x, i * k + i, 127.0 / 128);
+        wanted[i] = weights[i] * 127 / 128;
+    }
+    assert_products(ctx, p, wanted);
+}
+
+/* The scale is 0x3800 = 0.5, and the bytes that are not zero are 127, -128, -1 and 3. */
+static void reads_q8_0(moe_context *ctx) {
+    const uint8_t block[34] = {0x00, 0x38, 0x7f, 0x80, [2 + 17] = 0xff, [2 + 31] = 0x03};
+    const double weights[32] = {63.5, -64, [17] = -0.5, [31] = 1.5};
+    assert_decodes_to(ctx, MOE_FORMAT_Q8_0, block, weights);
+}
+
+/* The scale is 0xc000 = -2, so a nibble n is -2 (n - 8). */
+static void reads_q4_0(moe_context *ctx) {
+    const uint8_t block[18] = {0x00, 0xc0, 0x9f, 0x8e, 0x7d, 0x6c, 0x5b, 0x4a, 0x39,
+                               0x28, 0x17, 0x06, 0xf5, 0xe4, 0xd3, 0xc2, 0xb1, 0xa0};
+    const double weights[2][16] = {
+        {-14, -12, -10, -8, -6, -4, -2, 0, 2, 4, 6, 8, 10, 12, 14, 16}, /* low: f, e, ... 0 */
+        {-2, 0, 2, 4, 6, 8, 10, 12, 14, 16, -14, -12, -10, -8, -6, -4}, /* high: 9 ... 0, f ... a */
+    };
+    assert_decodes_to(ctx, MOE_FORMAT_Q4_0, block, (const double *)weights);
+}
+
+/* The factors are 0x4000 = 2 and 0x3800 = 0.5, so a nibble n is 2 * scale * n - minimum / 2.
+ *
+ *   group    0  1   2   3        4        5        6        7
+ *   scale    1  2   3  63  01 0101  10 0110  11 0111  00 1000  = 21, 38, 55, 8
+ *   minimum  4  6  62  10  11 0010  10 0100  01 0010  00 1100  = 50, 36, 18, 12 */
+static void reads_q4_k(moe_context *ctx) {
+    /* clang-format off */
+    const uint8_t block[144] = {
+        0x00, 0x40, 0x00, 0x38,
+        0x41, 0x82, 0xc3, 0x3f,  0xc4, 0x86, 0x7e, 0x0a,  0x25, 0x46, 0x27, 0xc8,
+        [16] = 0x23, [16 + 32 + 5] = 0xf4, [16 + 64 + 18] = 0x15, [16 + 96 + 31] = 0x9a};
+    /* clang-format on */
+    const double of_zero[8] = {-2, -3, -31, -5, -25, -18, -9, -6};
+    double weights[8][32];
+    for (int i = 0; i < 256; i++)
+        weights[i / 32][i % 32] = of_zero[i / 32];
+    weights[0][0] += 2 * 1 * 3;
+    weights[1][0] += 2 * 2 * 2;
+    weights[2][5] += 2 * 3 * 4;
+    weights[3][5] += 2 * 63 * 15;
+    weights[4][18] += 2 * 21 * 5;
+    weights[5][18] += 2 * 38 * 1;
+    weights[6][31] += 2 * 55 * 10;
+    weights[7][31] += 2 * 8 * 9;
+    assert_decodes_to(ctx, MOE_FORMAT_Q4_K, block, (const double *)weights);
+}
+
+/* The factor is 0x3400 = 1/4, so six bits b are scale * (b - 32) / 4. A byte of top bits and two
+ * bytes of nibbles make four weights, 32 inputs apart:
+ *
+ *   0xe4 = 11 10 01 00 with 0x21 and 0x43: b = 0x01, 0x13, 0x22, 0x34, from input 0
+ *   0x1b = 00 01 10 11 with 0x5f and 0x76: b = 0x3f, 0x26, 0x15, 0x07, from input 128 + 31 */
+static void reads_q6_k(moe_context *ctx) {
+    const int8_t scales[16] = {1, -2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 127, -128};
+    uint8_t block[210] = {[0] = 0x21,   [32] = 0x43,  [128] = 0xe4, [95] = 0x5f,
+                          [127] = 0x76, [191] = 0x1b, [209] = 0x34};
+    memcpy(block + 192, scales, sizeof scales);
+    double weights[16][16];
+    for (int group = 0; group < 16; group++)
+        for (int i = 0; i < 16; i++)
+            weights[group][i] = scales[group] * -32 / 4.0;
+    weights[0][0] = 1 * -31 / 4.0;
+    weights[2][0] = 3 * -13 / 4.0;
+    weights[4][0] = 5 * 2 / 4.0;
+    weights[6][0] = 7 * 20 / 4.0;
+    weights[9][15] = 10 * 31 / 4.0;
+    weights[11][15] = 12 * 6 / 4.0;
+    weights[13][15] = 14 * -11 / 4.0;
+    weights[15][15] = -128 * -25 / 4.0;
+    assert_decodes_to(ctx, MOE_FORMAT_Q6_K, block, (const double *)weights);
+}
+
+/* Exponent 129 is a scale of 4. Nibbles 0 to 7 are 0, 0.5, 1, 1.5, 2, 3, 4 and 6, and 8 is a sign.
+ */
+static void reads_mxfp4(moe_context *ctx) {
+    const uint8_t block[17] = {129,  0xf0, 0xe1, 0xd2, 0xc3, 0xb4, 0xa5, 0x96, 0x87,
+                               0x78, 0x69, 0x5a, 0x4b, 0x3c, 0x2d, 0x1e, 0x0f};
+    const double weights[2][16] = {
+        {0, 2, 4, 6, 8, 12, 16, 24, 0, -2, -4, -6, -8, -12, -16, -24},
+        {-24, -16, -12, -8, -6, -4, -2, 0, 24, 16, 12, 8, 6, 4, 2, 0},
+    };
+    assert_decodes_to(ctx, MOE_FORMAT_MXFP4, block, (const double *)weights);
+}
+
+/* A block whose weights are all the same, as runs of {count, byte}. */
+typedef struct flat_block {
+    moe_format format;
+    uint8_t runs[5][2];
+    double weight;
+} flat_block;
+
+static const uint8_t *bytes_of(const flat_block *flat) {
+    describe_case("%s weights of %g", moe_format_name(flat->format), flat->weight);
+    uint8_t *block = test_memory((size_t)moe_format_at(flat->format)->block_length), *at = block;
+    for (int i = 0; i < MOE_COUNT_OF(flat->runs); at += flat->runs[i++][0])
+        memset(at, flat->runs[i][1], flat->runs[i][0]);
+    return block;
+}
+
+/* An f16 of 0x0001 to 0x03ff is that many times 2^-24. An MXFP4 exponent e is 2^(e - 127), which
+ * f32 holds as a subnormal for 0, and not at all for 255. */
+static void reads_the_extreme_scales(moe_context *ctx) {
+    static const flat_block rows[] = {
+        {MOE_FORMAT_Q8_0, {{1, 0x01}, {1, 0x00}, {32, 0x03}}, 3 * 0x1p-24},
+        {MOE_FORMAT_Q8_0, {{1, 0xff}, {1, 0x7b}, {32, 0x80}}, -128 * 65504},
+        {MOE_FORMAT_Q4_0, {{1, 0xff}, {1, 0x83}, {16, 0xff}}, -7 * 0x3ffp-24},
+        {MOE_FORMAT_Q4_K,
+         {{1, 2}, {1, 0}, {1, 1}, {1, 0}, {140, 0xff}},
+         63 * (2 * 15 - 1) * 0x1p-24},
+        {MOE_FORMAT_Q6_K, {{192, 0xff}, {16, 0x05}, {1, 0x01}, {1, 0x00}}, 5 * 31 * 0x1p-24},
+        {MOE_FORMAT_MXFP4, {{1, 0}, {16, 0x33}}, 1.5 * 0x1p-127},
+        {MOE_FORMAT_MXFP4, {{1, 1}, {16, 0xff}}, -6 * 0x1p-126},
+        {MOE_FORMAT_MXFP4, {{1, 2}, {16, 0x11}}, 0.5 * 0x1p-125},
+        {MOE_FORMAT_MXFP4, {{1, 255}, {16, 0x11}}, 0.5 * 0x1p128},
+    };
+    for (const flat_block *row = rows; row < rows + MOE_COUNT_OF(rows); row++) {
+        moe_tensor weights = filled(TENSOR(MOE_F64, MOE_DECODE_STEP), 1, &row->weight);
+        assert_decodes_to(ctx, row->format, bytes_of(row), weights.data);
+    }
+}
+
+/* The largest integers of each format, under a factor of 0x3c00 = 1, against the largest int8.
+ * Every partial sum fits f32. An activation of 128 is 127 steps too, of a size that f32 must round.
+ */
+static void does_not_saturate(moe_context *ctx) {
+    static const flat_block rows[] = {
+        {MOE_FORMAT_Q8_0, {{1, 0x00}, {1, 0x3c}, {32, 0x80}}, -128},
+        {MOE_FORMAT_Q8_0, {{1, 0x00}, {1, 0x3c}, {32, 0x7f}}, 127},
+        {MOE_FORMAT_Q4_0, {{1, 0x00}, {1, 0x3c}, {16, 0x00}}, -8},
+        {MOE_FORMAT_Q4_0, {{1, 0x00}, {1, 0x3c}, {16, 0xff}}, 7},
+        {MOE_FORMAT_Q4_K, {{1, 0x00}, {1, 0x3c}, {1, 0x00}, {1, 0x3c}, {140, 0xff}}, 63 * 15 - 63},
+        {MOE_FORMAT_Q6_K, {{192, 0x00}, {16, 0x80}, {1, 0x00}, {1, 0x3c}}, -128 * -32},
+        {MOE_FORMAT_Q6_K, {{192, 0xff}, {16, 0x80}, {1, 0x00}, {1, 0x3c}}, -128 * 31},
+        {MOE_FORMAT_MXFP4, {{1, 127}, {16, 0x77}}, 6},
+        {MOE_FORMAT_MXFP4, {{1, 127}, {16, 0xff}}, -6},
+    };
+    static const double activations[] = {127, -127, 128, -128};
+    for (const flat_block *row = rows; row < rows + MOE_COUNT_OF(rows); row++) {
+        product p = {.weight = of_blocks(row->format, bytes_of(row), 256)};
+        for (int i = 0; i < MOE_COUNT_OF(activations); i++) {
+            p.x = filled(TENSOR(MOE_F32, 7, 256), 1, &activations[i]);
+            moe_tensor sums =
+                filled(TENSOR(MOE_F64, 7, COLUMNS), VALUES(256 * row->weight * activations[i]));
+            for (p.rows_a_call = 0; p.rows_a_call <= 1; p.rows_a_call++)
+                assert_true(close_to(multiply(ctx, p), sums, i < 2 ? 0 : 1e-6));
+        }
+    }
+}
+
+static const struct {
+    moe_format format;
+    const char *short_row, *odd_k;
+} complaints[] = {
+    {MOE_FORMAT_Q8_0,
+     "weight.data has 271 bytes a row, but Q8_0 needs a multiple of 34, which holds 32 inputs",
+     "k is 48, but Q8_0 needs a multiple of 32"},
+    {MOE_FORMAT_Q4_0,
+     "weight.data has 143 bytes a row, but Q4_0 needs a multiple of 18, which holds 32 inputs",
+     "k is 48, but Q4_0 needs a multiple of 32"},
+    {MOE_FORMAT_Q4_K,
+     "weight.data has 143 bytes a row, but Q4_K needs a multiple of 144, which holds 256 inputs",
+     "k is 384, but Q4_K needs a multiple of 256"},
+    {MOE_FORMAT_Q6_K,
+     "weight.data has 209 bytes a row, but Q6_K needs a multiple of 210, which holds 256 inputs",
+     "k is 384, but Q6_K needs a multiple of 256"},
+    {MOE_FORMAT_MXFP4,
+     "weight.data has 135 bytes a row, but MXFP4 needs a multiple of 17, which holds 32 inputs",
+     "k is 48, but MXFP4 needs a multiple of 32"},
+};
+
+static void rejects_a_wrong_row(void) {
+    for (int i = 0; i < MOE_COUNT_OF(complaints); i++) {
+        moe_dequantize_args a = {random_weight(kind_of(complaints[i].format), PLAIN, 2, 3, 256),
+                                 TENSOR(MOE_F32, 2, 3, 256)};
+        moe_tensor *data = &a.weight.data;
+        const rejection rows[] = {
+            {{SET(data->shape[2], data->shape[2] - 1)}, MOE_ERR_SHAPE, complaints[i].short_row},
+            {{SET(a.out.shape[2], 250)},
+             MOE_ERR_SHAPE,
+             "out has shape [2, 3, 250], but must be [2, 3, 256]"},
+            {{SET(data->dtype, MOE_I8)}, MOE_ERR_DTYPE, "weight.data is I8, but must be U8"},
+            {{SET(a.weight.super_scale, TENSOR(MOE_F32, 2, 3))},
+             MOE_ERR_ARGUMENT,
+             "weight.super_scale is set, but * has none"},
+        };
+        assert_rejections(dequantize, &a, rows);
+    }
+}
+
+static void rejects_part_of_a_block(void) {
+    for (int i = 0; i < MOE_COUNT_OF(complaints); i++) {
+        moe_weight weight;
+        int64_t k = moe_format_at(complaints[i].format)->block_inputs * 3 / 2;
+        assert_int_equal(moe_weight_describe(NULL, complaints[i].format, 2, 3, k, &weight),
+                         MOE_ERR_SHAPE);
+        assert_true(says(NULL, "moe_weight_describe", complaints[i].odd_k));
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST_BACKENDS(reads_q8_0),        TEST_BACKENDS(reads_q4_0),
+        TEST_BACKENDS(reads_q4_k),        TEST_BACKENDS(reads_q6_k),
+        TEST_BACKENDS(reads_mxfp4),       TEST_BACKENDS(reads_the_extreme_scales),
+        TEST_BACKENDS(does_not_saturate), TEST(rejects_a_wrong_row),
+        TEST(rejects_part_of_a_block),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
