@@ -72,7 +72,7 @@ static moe_layer_args gaussian_batch(const moe_experts *experts, int64_t tokens,
 static void an_expert_of_no_width_gives_its_bias(moe_context *ctx) {
     FOR_EACH_KIND(kind) {
         moe_expert_bank bank = random_bank(kind, 1, 64, 0);
-        bank.down.bias = filled(TENSOR(MOE_F32, 64), VALUES(1, 2));
+        bank.down.bias = filled(TENSOR(MOE_F32, valid_k(kind, 64)), VALUES(1, 2));
         FOR_EACH_PRECISION(precision) {
             moe_layer_args a = gaussian_batch(swiglu_experts(bank), 9, 1);
             a.precision = precision;
