@@ -39,7 +39,7 @@ static void check_everywhere(void (*check)(moe_context *ctx, moe_layer_args a), 
 static const char *format_of(moe_layer_args a) {
     const moe_matrix *matrix = &a.experts->banks[0].down.first;
     moe_dtype dtype = matrix->parts[MOE_PART_DATA].dtype;
-    return dtype == MOE_U8 ? matrix->format->name : moe_dtype_name(dtype);
+    return is_real(dtype) ? moe_dtype_name(dtype) : matrix->format->name;
 }
 
 /* Every size where a kernel for few rows may give way to a tiled one, or a tile may end. */

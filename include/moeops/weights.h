@@ -22,6 +22,9 @@ typedef enum moe_format {
     MOE_FORMAT_Q4_K = 5,  /* 256 in 144 */
     MOE_FORMAT_Q6_K = 6,  /* 256 in 210 */
     MOE_FORMAT_MXFP4 = 7, /* 32 in 17 */
+    /* Paddle's per-channel weight_only_int4 (docs/wint4.md). K is a multiple of 64, and N of 4.
+     * data: I8 or U8 [E, N/2, K], each expert's contiguous; super_scale: float [E, N]. */
+    MOE_FORMAT_WINT4 = 8,
 } moe_format;
 
 /* One projection, from K inputs to N outputs, for E experts. The tensors that the format does not

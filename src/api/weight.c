@@ -32,11 +32,16 @@ typedef struct part_spec {
     int64_t shape[3];
 } part_spec;
 
+static int64_t columns_per_element(const moe_format_info *format) {
+    return format->paired_columns ? 2 : 1;
+}
+
 static part_spec spec_of(const moe_format_info *format, int part, int64_t e, int64_t n, int64_t k) {
     if (part == MOE_PART_DATA) {
         int64_t length = k / format->block_inputs * format->block_length;
-        return format->k_major ? (part_spec){format->data_dtypes, 3, {e, length, n}}
-                               : (part_spec){format->data_dtypes, 3, {e, n, length}};
+        int64_t width = n / columns_per_element(format);
+        return format->k_major ? (part_spec){format->data_dtypes, 3, {e, length, width}}
+                               : (part_spec){format->data_dtypes, 3, {e, width, length}};
     }
     if (part == MOE_PART_BIAS)
         return (part_spec){MOE_FLOATS | MOE_OPTIONAL, 2, {e, n}};
@@ -85,7 +90,8 @@ static bool measure(moe_call *call, const moe_tensor *data, moe_projection *proj
                         call->scope, length, format->k_major ? "rows" : "bytes a row", format->name,
                         format->block_length, format->block_inputs);
     projection->experts = full.shape[0];
-    projection->first.n = full.shape[format->k_major ? 2 : 1];
+    projection->first.n =
+        moe_saturating_mul(full.shape[format->k_major ? 2 : 1], columns_per_element(format));
     projection->first.k = moe_saturating_mul(length / format->block_length, format->block_inputs);
     return check_sizes(call, "data", projection->experts, projection->first.n,
                        projection->first.k) &&

@@ -35,6 +35,7 @@ typedef struct moe_format_info {
     /* Not 0 if the shape of `data` only gives its size, and its bytes interleave so many columns.
      * N is then a multiple of that, and each expert's bytes are contiguous. */
     int64_t interleaved_columns;
+    bool paired_columns; /* two columns share each element, so the N axis of `data` is N / 2 */
 
     /* For each dtype of `data`, its layout when the last axes have stride 1. */
     moe_layout layouts[MOE_DTYPE_COUNT];
@@ -47,6 +48,16 @@ typedef struct moe_format_info {
     /* Optional. Writes that column of every tensor but the bias. */
     void (*quantize)(const moe_quantize_column *job);
 } moe_format_info;
+
+/* Where a format with interleaved_columns keeps the block of column n that has this input. It takes
+ * `columns` columns at a time, and in them each block of inputs in turn, `bytes` a column. */
+static inline const uint8_t *moe_interleaved_block(const moe_matrix *matrix, int64_t columns,
+                                                   int64_t block_inputs, int64_t bytes, int64_t n,
+                                                   int64_t input) {
+    int64_t tile = n / columns * (matrix->k / block_inputs) + input / block_inputs;
+    return (const uint8_t *)matrix->parts[MOE_PART_DATA].data +
+           (tile * columns + n % columns) * bytes;
+}
 
 int moe_format_count(void);
 

@@ -1,7 +1,8 @@
 #include "formats/format.h"
 
 extern const moe_format_info moe_dense_format, moe_wint2_format, moe_wint2_cutlass_format,
-    moe_q8_0_format, moe_q4_0_format, moe_q4_k_format, moe_q6_k_format, moe_mxfp4_format;
+    moe_q8_0_format, moe_q4_0_format, moe_q4_k_format, moe_q6_k_format, moe_mxfp4_format,
+    moe_wint4_format;
 
 static const moe_format_info *const formats[] = {
     [MOE_FORMAT_DENSE] = &moe_dense_format,
@@ -12,6 +13,7 @@ static const moe_format_info *const formats[] = {
     [MOE_FORMAT_Q4_K] = &moe_q4_k_format,
     [MOE_FORMAT_Q6_K] = &moe_q6_k_format,
     [MOE_FORMAT_MXFP4] = &moe_mxfp4_format,
+    [MOE_FORMAT_WINT4] = &moe_wint4_format,
 };
 
 int moe_format_count(void) {

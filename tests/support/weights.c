@@ -59,6 +59,13 @@ static void fill_mxfp4(moe_weight *weight, int64_t k) {
         set(&weight->data, i, floor(127 - log2(2.9 * sqrt((double)k)) + random_real(-0.2, 1)));
 }
 
+/* A uniform nibble less 8 has a root mean square of 4.6. */
+static void fill_wint4(moe_weight *weight, int64_t k) {
+    double unit = 1 / (4.6 * sqrt((double)k));
+    random_bytes(weight->data);
+    uniform(weight->super_scale, 0.7 * unit, 1.3 * unit);
+}
+
 const weight_kind weight_kinds[] = {
     {"DENSE F32", MOE_FORMAT_DENSE, MOE_F32, fill_dense},
     {"DENSE F16", MOE_FORMAT_DENSE, MOE_F16, fill_dense},
@@ -70,6 +77,7 @@ const weight_kind weight_kinds[] = {
     {"Q6_K", MOE_FORMAT_Q6_K, MOE_U8, fill_q6_k},
     {"MXFP4", MOE_FORMAT_MXFP4, MOE_U8, fill_mxfp4},
     {"WINT2_CUTLASS", MOE_FORMAT_WINT2_CUTLASS, MOE_U8, fill_wint2},
+    {"WINT4", MOE_FORMAT_WINT4, MOE_I8, fill_wint4},
     {0},
 };
 
