@@ -18,6 +18,7 @@ static const char usage[] =
     "                       moeops:wint2, with the variants exact, serial (one thread)\n"
     "                         and ffn (wint2_expert_ffn alone)\n"
     "                       moeops:wint2-grid, with code parameters like moe_quantize's\n"
+    "                       moeops:q8_0, q4_0, q4_k, q6_k, mxfp4, bf16, f16 or f32\n"
     "                       ggml:TYPE and ik:TYPE, such as ik:q2_k, with the variant repacked\n"
     "  --skewed           send half of the slots to four experts\n"
     "  --scaling N        model N cores instead: time each task, and count tasks and barriers\n"

@@ -6,6 +6,7 @@
 #ifndef PEER_IK
 #include <ggml-cpu.h>
 #endif
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -79,7 +80,14 @@ static void round_trip(enum ggml_type type, float *pool, void *rows, int64_t k, 
         ggml_get_type_traits(type)->to_float(rows, pool, POOL_ROWS * k);
 }
 
+static void log_problems(enum ggml_log_level level, const char *text, void *unused) {
+    (void)unused;
+    if (level >= GGML_LOG_LEVEL_WARN)
+        fputs(text, stderr);
+}
+
 static ggml_backend_buffer_type_t weight_buffer_type(bool repacked) {
+    ggml_log_set(log_problems, NULL); /* it reports every tensor that it repacks */
     ggml_backend_reg_t registry = ggml_backend_cpu_reg();
     if (!repacked)
         return ggml_backend_cpu_buffer_type();

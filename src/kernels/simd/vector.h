@@ -18,8 +18,8 @@
  *   vu16_load_high_bytes(a, b)     lane i is a[i] << 8 in its low half and b[i] << 8 in its high
  *   vi_in_order                    its argument, computed where the source says so and no later
  *   vu8_look_up(table, indices)    for each byte, an entry of a table of 16
- *   load_columns                   16 bytes of each of LANES rows, as four vectors of one word a
- * row vf_store_sums(to, v)           four vectors' sums across their lanes, each by the same steps
+ *   load_columns                   16 bytes of each of LANES rows, as four vectors of words
+ *   vf_store_sums(to, v)           four vectors' sums across their lanes, each by the same steps
  *   pack_unit                      32 lanes to int8 (int8.h)
  *   dot_run, dot_start, dot_weights, dot_step, dot_end   the integer dot product (int8.h)
  *   TILE_ROWS, TILE_VECTORS, FUSED_ROWS, DENSE_ROWS, DENSE_COLUMNS, EXACT_ROWS   block sizes
