@@ -75,8 +75,10 @@ static moe_tensor ffn_result(moe_context *ctx, wint2_expert_ffn_args args) {
 static void runs_as_plain_wint2_does(moe_context *ctx) {
     const int32_t cum_count[] = {1, 1, 24};
     moe_expert_bank bank = random_bank(kind_of(MOE_FORMAT_WINT2), 3, 192, 128);
-    wint2_expert_ffn_args a = {bank.gate_up, bank.down, gaussian(TENSOR(MOE_F32, 24, 192), 1),
-                               MOE_TENSOR(cum_count, 3)};
+    wint2_expert_ffn_args a = {.gate_up = bank.gate_up,
+                               .down = bank.down,
+                               .x = gaussian(TENSOR(MOE_F32, 24, 192), 1),
+                               .cum_count = MOE_TENSOR(cum_count, 3)};
     moe_tensor wanted = ffn_result(reference_backend(), a);
     for (int both = 0; both <= 1; both++) {
         a.gate_up = reordered(bank.gate_up);
