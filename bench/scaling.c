@@ -18,9 +18,7 @@ typedef struct task_log {
 
 static void time_tasks(void *pool, moe_task_fn run, void *job, int64_t tasks) {
     task_log *log = pool;
-    double busy[MOE_MAX_THREADS], longest = 0, entered = now_ms();
-    for (int32_t worker = 0; worker < log->workers; worker++)
-        busy[worker] = 0;
+    double entered = now_ms(), longest = 0, *busy = allocate(log->workers, sizeof *busy);
     for (int64_t task = 0; task < tasks; task++) {
         int32_t first_free = 0;
         for (int32_t worker = 1; worker < log->workers; worker++)
@@ -30,6 +28,7 @@ static void time_tasks(void *pool, moe_task_fn run, void *job, int64_t tasks) {
         busy[first_free] += now_ms() - start;
         longest = busy[first_free] > longest ? busy[first_free] : longest;
     }
+    free(busy);
     log->barriers++;
     log->tasks += tasks;
     log->in_tasks_ms += now_ms() - entered;

@@ -30,8 +30,8 @@ int main(void) {
         {-1.0986F, -1.0986F, 0, -1.0986F, 1.0986F, 0},
     };
     const int32_t capacity[EXPERTS] = {1, 1, 1, 1, 1, 1};
-    int32_t ids[TOKENS * TOP_K];
-    float weights[TOKENS * TOP_K];
+    int32_t ids[TOKENS * TOP_K] = {0};
+    float weights[TOKENS * TOP_K] = {0};
     moe_context *ctx = create_context(NULL);
 
     moe_route_args route = {.logits = MOE_TENSOR(&logits[0][0], TOKENS, EXPERTS),

@@ -6,8 +6,24 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* Kernels are specialised by inlining and unrolling, which changes no result. With a sanitizer's
+ * checks in every copy they would take minutes to compile, and without optimisation gain nothing.
+ */
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+#define MOE_UNSPECIALISED
+#endif
+#endif
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || !defined(__OPTIMIZE__)
+#define MOE_UNSPECIALISED
+#endif
+
 /* For a function that is specialised by being called with constant arguments. */
+#ifdef MOE_UNSPECIALISED
+#define MOE_INLINE __attribute__((unused)) static inline
+#else
 #define MOE_INLINE static inline __attribute__((always_inline))
+#endif
 
 #define MOE_COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 

@@ -16,7 +16,7 @@ typedef struct route_job {
 /* Makes the keys absent in every group that is not kept. */
 static void drop_groups(const route_job *job, char *memory) {
     const moe_route_args *args = job->args;
-    int32_t *keys = (int32_t *)(memory + job->keys), key;
+    int32_t *keys = (int32_t *)(memory + job->keys), key = 0;
     int32_t *member_keys = (int32_t *)(memory + job->member_keys);
     int32_t *group_keys = (int32_t *)(memory + job->group_keys);
     int64_t size = job->experts / args->groups;

@@ -19,9 +19,9 @@ typedef struct blocks {
 
 /* Where groups go. With rows, into their sums; with none, into one vector of a panel. */
 typedef struct sink {
-    const int8_unit *x[FUSED_ROWS]; /* at the block */
     vf sums[FUSED_ROWS];
-    const void *upcoming; /* the block's share of the bytes to prefetch */
+    const int8_unit *x[FUSED_ROWS]; /* at the block */
+    const void *upcoming;           /* the block's share of the bytes to prefetch */
     int8_panel *panel;
     size_t vector, first; /* `first` is the block's first input within the panel */
 } sink;

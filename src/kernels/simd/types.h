@@ -14,7 +14,9 @@ typedef uint16_t vu16 __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint8_t vu8 __attribute__((vector_size(VECTOR_BYTES)));
 
 /* For loops of constant length over registers, which must not become loops over memory. */
-#ifdef __clang__
+#if defined(MOE_UNSPECIALISED)
+#define UNROLL
+#elif defined(__clang__)
 #define UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define UNROLL _Pragma("GCC unroll 16")
