@@ -40,6 +40,12 @@ MOE_API int32_t moe_context_threads(const moe_context *ctx);
  * call without a context failed. Never NULL, and valid until the next call. */
 MOE_API const char *moe_last_error(const moe_context *ctx);
 
+/* For hosts that enter an op on all their threads at once, as ggml does. Each of the nth threads
+ * calls this with its own ith. Thread 0 runs body, and the others serve the tasks of its ops, in
+ * place of the context's own threads, until it returns. All return its status. */
+MOE_API moe_status moe_team_run(moe_context *ctx, int32_t ith, int32_t nth,
+                                moe_status (*body)(moe_context *ctx, void *user), void *user);
+
 /* The backends that this CPU and OS can run, from 0 ("reference") up to the best; then NULL. */
 MOE_API const char *moe_backend_name(int32_t index);
 

@@ -5,9 +5,10 @@
 #include "core/parallel.h"
 #include "kernels/kernels.h"
 
-/* A context and its kernel table, in one allocation. */
+/* A context and what it points to, in one allocation. */
 typedef struct context_block {
     moe_context context;
+    moe_team team;
     moe_kernels kernels;
 } context_block;
 
@@ -89,6 +90,7 @@ static moe_context *create(moe_call *call, const moe_context_options *options) {
     ctx->backend = backend->name;
     ctx->reference = backend == moe_backend_at(0);
     ctx->kernels = &block->kernels;
+    ctx->team = &block->team;
     ctx->threads = thread_count(options);
     ctx->parallel_for = options->parallel_for;
     ctx->pool = options->pool;

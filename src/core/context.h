@@ -4,6 +4,7 @@
 #include <moeops/context.h>
 
 #include "core/scratch.h"
+#include "core/team.h"
 
 #define MOE_MESSAGE_SIZE 512
 
@@ -22,6 +23,7 @@ struct moe_context {
     void *pool;
     int64_t grain, piece_bytes; /* tests lower them, to reach every cut with small inputs */
     moe_allocator allocator;
+    moe_team *team; /* by pointer, since it changes under a const context */
     moe_scratch_pool scratch;
     char message[MOE_MESSAGE_SIZE];
 };

@@ -107,6 +107,10 @@ bool moe_has_own_threads(void) {
 void moe_parallel_for(const moe_context *ctx, int64_t tasks, moe_task_fn run, void *job) {
     if (tasks > 1 && ctx->threads > 1) {
         loop work = {run, job};
+        if (ctx->team->size > 0) {
+            moe_team_share(ctx->team, tasks, run_in_default_mode, &work);
+            return;
+        }
         if (ctx->parallel_for) {
             ctx->parallel_for(ctx->pool, run_in_default_mode, &work, tasks);
             return;

@@ -1,0 +1,38 @@
+#include "core/call.h"
+
+/* All the threads may be refused at once, so only one at a time writes the context's message. */
+static moe_status refuse(moe_context *ctx, int32_t ith, int32_t nth, bool has_body) {
+    if (ctx && atomic_exchange(&ctx->team->reporting, true))
+        return MOE_ERR_ARGUMENT;
+    moe_call call;
+    moe_call_open(&call, ctx, "moe_team_run");
+    if (!ctx || !has_body)
+        moe_record(&call, MOE_ERR_ARGUMENT, "%s is NULL", ctx ? "body" : "ctx");
+    else if (nth < 1 || nth > MOE_MAX_THREADS)
+        moe_record(&call, MOE_ERR_ARGUMENT, "nth is %d, but must be from 1 to %d", nth,
+                   MOE_MAX_THREADS);
+    else if (ith < 0 || ith >= nth)
+        moe_record(&call, MOE_ERR_ARGUMENT, "ith is %d, but must be from 0 to %d", ith, nth - 1);
+    else
+        moe_record(&call, MOE_ERR_ARGUMENT, "ctx is already running a body");
+    if (ctx)
+        ctx->team->reporting = false;
+    return moe_call_end(&call);
+}
+
+moe_status moe_team_run(moe_context *ctx, int32_t ith, int32_t nth,
+                        moe_status (*body)(moe_context *ctx, void *user), void *user) {
+    if (!ctx || !body || ith < 0 || ith >= nth || nth > MOE_MAX_THREADS ||
+        (ith == 0 && ctx->team->size != 0))
+        return refuse(ctx, ith, nth, body != NULL);
+    if (ith > 0)
+        return moe_team_serve(ctx->team, ith, nth);
+
+    int32_t own_threads = ctx->threads;
+    ctx->threads = ctx->team->size = nth;
+    ctx->message[0] = '\0';
+    moe_status status = body(ctx, user);
+    ctx->threads = own_threads;
+    moe_team_dismiss(ctx->team, status);
+    return status;
+}
