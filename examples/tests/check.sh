@@ -84,6 +84,41 @@ test_unknown_backend() {
     prints 'MOEOPS_BACKEND is "abacus", but this machine can run: reference'
 }
 
+# on_ranks COUNT: the MPI example over shared memory, for any user and any number of cores.
+on_ranks() {
+    # Open MPI itself leaks. Its session folder is private, so that tests can run side by side.
+    ASAN_OPTIONS=${ASAN_OPTIONS:-}:detect_leaks=0 TMPDIR=$work OMP_NUM_THREADS=1 \
+        OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
+        "${MPIEXEC:-mpiexec}" -n "$1" --host localhost --oversubscribe --bind-to none \
+        --mca plm isolated --mca oob_tcp_if_include lo --mca pml ob1 --mca btl self,vader \
+        --mca btl_vader_single_copy_mechanism none moeops-mpi-layer
+}
+
+# check_ranks COUNT: 32 tokens with 2 experts each make 64 rows, and every rank gets some. Then the
+# last rank gets none, and the others get what they got before.
+check_ranks() {
+    exits 0 on_ranks "$1"
+    local equal="rows, and the result equals one process's$" rows
+    prints "^as routed: the ranks receive( [1-9][0-9]*){$1} $equal"
+    rows=$(sed -n 's/^as routed: the ranks receive\(.*\) rows.*/\1/p' output)
+    ((${rows// /+} == 64)) || fail "the ranks receive$rows rows, not 64 in all"
+    prints "dropped: the ranks receive${rows% *} 0 $equal"
+}
+
+test_mpi_1_rank() { check_ranks 1; }
+test_mpi_2_ranks() { check_ranks 2; }
+test_mpi_4_ranks() { check_ranks 4; }
+
+test_mpi_uneven() {
+    exits 1 on_ranks 3
+    prints '3 ranks cannot share 8 experts evenly'
+}
+
+test_ggml_op() {
+    exits 0 moeops-ggml-op
+    prints "^on "{1,2,4}" of ggml's threads, moe_layer is within [0-9.]+e-0[23] of"
+}
+
 # Every checkpoint has 2 experts with H = 128 and I = 64. In BF16 a matrix takes 16384 bytes, and
 # the layer six times that.
 data_bytes=98304
