@@ -31,6 +31,12 @@ if(MOEOPS_X86_64)
   moeops_add_isa(avx512_bf16 FOLDER avx512 SHARED dense.c FLAGS ${avx512} -mavx512bf16)
 endif()
 
+check_symbol_exists(__aarch64__ "" MOEOPS_AARCH64)
+if(MOEOPS_AARCH64)
+  moeops_add_isa(neon FOLDER neon FILES install.c scatter.c SHARED ${simd}
+                 FLAGS -march=armv8.2-a+dotprod)
+endif()
+
 add_library(moeops ${sources})
 add_library(moeops::moeops ALIAS moeops)
 

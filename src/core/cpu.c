@@ -46,6 +46,14 @@ moe_cpu_features moe_cpu_detect(void) {
     return moe_x86_features(id);
 }
 
+#elif defined(__aarch64__) && defined(__linux__)
+
+#include <sys/auxv.h>
+
+moe_cpu_features moe_cpu_detect(void) {
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? MOE_CPU_NEON_DOT : 0;
+}
+
 #else
 
 moe_cpu_features moe_cpu_detect(void) {

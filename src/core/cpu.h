@@ -11,6 +11,7 @@ enum {
     MOE_CPU_AVX512 = 1 << 1,      /* F, BW, VL, DQ and VNNI */
     MOE_CPU_AVX512_VBMI = 1 << 2, /* with VBMI2 */
     MOE_CPU_AVX512_BF16 = 1 << 3,
+    MOE_CPU_NEON_DOT = 1 << 4,
 };
 
 moe_cpu_features moe_cpu_detect(void);

@@ -7,6 +7,8 @@ static const moe_backend backends[] = {
 #if defined(__x86_64__)
     {"avx2", MOE_CPU_AVX2, moe_install_avx2},
     {"avx512", MOE_CPU_AVX2 | MOE_CPU_AVX512, moe_install_avx512},
+#elif defined(__aarch64__)
+    {"neon", MOE_CPU_NEON_DOT, moe_install_neon},
 #endif
 };
 

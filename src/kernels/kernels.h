@@ -98,5 +98,6 @@ void moe_kernels_init(moe_kernels *kernels, const moe_backend *backend, moe_cpu_
 void moe_install_portable(moe_kernels *kernels, moe_cpu_features cpu);
 void moe_install_avx2(moe_kernels *kernels, moe_cpu_features cpu);
 void moe_install_avx512(moe_kernels *kernels, moe_cpu_features cpu);
+void moe_install_neon(moe_kernels *kernels, moe_cpu_features cpu);
 
 #endif

@@ -1,19 +1,8 @@
 /* AVX2 has no expand, so a table turns eight bits into a shuffle and a blend. */
 #include "kernels/avx2/isa.h"
 #include "kernels/scatter_loops.h"
+#include "kernels/scatter_routes.h"
 #include "kernels/simd/vector.h"
-
-#define ONES UINT64_C(0x0101010101010101)
-
-/* Byte i of SPREAD is bit i of m. Byte i of ROUTE counts the bits of m below i, which is the value
- * that lane i takes, and is negative where the lane keeps x. */
-#define SPREAD(m) (((((m)*ONES & 0x8040201008040201U) + 0x7f * ONES) >> 7) & ONES)
-#define ROUTE(m) (SPREAD(m) * (ONES << 8) | (SPREAD(m) ^ ONES) << 7)
-#define ROUTES_4(m) ROUTE(m), ROUTE((m) + 1), ROUTE((m) + 2), ROUTE((m) + 3)
-#define ROUTES_16(m) ROUTES_4(m), ROUTES_4((m) + 4), ROUTES_4((m) + 8), ROUTES_4((m) + 12)
-#define ROUTES_64(m) ROUTES_16(m), ROUTES_16((m) + 16), ROUTES_16((m) + 32), ROUTES_16((m) + 48)
-
-static const uint64_t routes[256] = {ROUTES_64(0), ROUTES_64(64), ROUTES_64(128), ROUTES_64(192)};
 
 /* The route for lanes that move as two halves: r becomes 2r and 2r + 1, and keeps its sign. */
 MOE_INLINE __m128i route_halves(uint64_t bits) {
@@ -34,9 +23,8 @@ MOE_INLINE void move_dwords(void *out, const void *x, const void *values, __m128
 }
 
 static inline void step_1(void *out, const void *x, const void *values, uint64_t bits) {
-    uint64_t low = bits & 0xff;
-    uint64_t high_route = routes[bits >> 8] + (uint64_t)__builtin_popcountll(low) * ONES;
-    move_bytes(out, x, values, _mm_set_epi64x((int64_t)high_route, (int64_t)routes[low]));
+    move_bytes(out, x, values,
+               _mm_set_epi64x((int64_t)upper_route(bits), (int64_t)routes[bits & 0xff]));
 }
 
 static inline void step_2(void *out, const void *x, const void *values, uint64_t bits) {

@@ -1,0 +1,191 @@
+/* AArch64 with the dot-product extension, under the names that simd/vector.h lists. */
+#ifndef MOE_KERNELS_NEON_ISA_H
+#define MOE_KERNELS_NEON_ISA_H
+
+#include <arm_neon.h>
+
+#define VECTOR_BYTES 16
+#include "kernels/simd/types.h"
+
+/* For thirty-two registers. */
+#define TILE_ROWS 6
+#define TILE_VECTORS 4
+#define FUSED_ROWS 4
+#define DENSE_ROWS 6
+#define DENSE_COLUMNS 4
+#define EXACT_ROWS 4
+
+MOE_INLINE vi vi_in_order(vi v) {
+    __asm__ volatile("" : "+w"(v));
+    return v;
+}
+
+MOE_INLINE vf vf_set(float value) {
+    return vdupq_n_f32(value);
+}
+
+MOE_INLINE vi vi_set(int32_t value) {
+    return vdupq_n_s32(value);
+}
+
+MOE_INLINE vf vf_fma(vf a, vf b, vf c) {
+    return vfmaq_f32(c, a, b);
+}
+
+MOE_INLINE vf vf_min(vf a, vf b) {
+    return vminq_f32(a, b);
+}
+
+MOE_INLINE vf vf_max(vf a, vf b) {
+    return vmaxq_f32(a, b);
+}
+
+MOE_INLINE vi vi_min(vi a, vi b) {
+    return vminq_s32(a, b);
+}
+
+MOE_INLINE vi vi_max(vi a, vi b) {
+    return vmaxq_s32(a, b);
+}
+
+MOE_INLINE vi vi_round(vf v) {
+    return vcvtnq_s32_f32(v);
+}
+
+MOE_INLINE vi vi_trunc(vf v) {
+    return vcvtq_s32_f32(v);
+}
+
+MOE_INLINE vi vi_floor(vf v) {
+    return vcvtmq_s32_f32(v);
+}
+
+MOE_INLINE float vf_sum(vf v) {
+    return vaddvq_f32(v);
+}
+
+MOE_INLINE int32_t vi_largest(vi v) {
+    return vmaxvq_s32(v);
+}
+
+MOE_INLINE vf vf_evens(vf a, vf b) {
+    return vuzp1q_f32(a, b);
+}
+
+MOE_INLINE vf vf_swap_pairs(vf v) {
+    return vrev64q_f32(v);
+}
+
+/* Four bytes, repeated. */
+MOE_INLINE uint8x16_t load_word(const void *from) {
+    uint32_t word;
+    memcpy(&word, from, sizeof word);
+    return (uint8x16_t)vdupq_n_u32(word);
+}
+
+MOE_INLINE vi vi_load_u8(const void *from) {
+    return (vi)vqtbl1q_u8(load_word(from), (uint8x16_t)((vu){0, 1, 2, 3} | 0xffffff00));
+}
+
+MOE_INLINE vi vi_load_u16(const void *from) {
+    return (vi)vmovl_u16((uint16x4_t)vld1_u8(from));
+}
+
+MOE_INLINE vf vf_load_f16(const void *from) {
+    return vcvt_f32_f16((float16x4_t)vld1_u8(from));
+}
+
+MOE_INLINE void vi_store_u8(void *to, vi v) {
+    uint16x4_t halves = vmovn_u32((uint32x4_t)v);
+    uint8x8_t bytes = vmovn_u16(vcombine_u16(halves, halves));
+    memcpy(to, &bytes, LANES);
+}
+
+MOE_INLINE void vi_store_u16(void *to, vi v) {
+    vst1_u8(to, (uint8x8_t)vmovn_u32((uint32x4_t)v));
+}
+
+MOE_INLINE void vf_store_f16(void *to, vf v) {
+    vst1_u8(to, (uint8x8_t)vcvt_f16_f32(v));
+}
+
+/* Arm's cores notice a stream of whole lines by themselves. */
+MOE_INLINE void vi_stream(void *to, vi v) {
+    vst1q_u8(to, (uint8x16_t)v);
+}
+
+MOE_INLINE void stream_fence(void) {}
+
+MOE_INLINE vu16 vu16_join(vu16 low, vu16 high) {
+    return vbslq_u16(vdupq_n_u16(0xff), low, high);
+}
+
+MOE_INLINE vu vu_join(vu low, vu high) {
+    return vbslq_u32(vdupq_n_u32(0xffff), low, high);
+}
+
+MOE_INLINE vu16 vu16_mul_high(vu16 a, vu16 b) {
+    return vuzp2q_u16((uint16x8_t)vmull_u16(vget_low_u16(a), vget_low_u16(b)),
+                      (uint16x8_t)vmull_high_u16(a, b));
+}
+
+MOE_INLINE vu16 vu16_load_high_bytes(const void *first, const void *second) {
+    return vshll_n_u8(vzip1_u8(vget_low_u8(load_word(first)), vget_low_u8(load_word(second))), 8);
+}
+
+MOE_INLINE vu vu8_look_up(const uint8_t table[16], vu indices) {
+    return (vu)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)indices);
+}
+
+MOE_INLINE void load_columns(const uint8_t *first, int64_t stride, vu words[4]) {
+    uint32x4_t rows[4];
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        rows[i] = (uint32x4_t)vld1q_u8(first + i * stride);
+    uint32x4x2_t even = vzipq_u32(rows[0], rows[2]), odd = vzipq_u32(rows[1], rows[3]);
+    words[0] = vzip1q_u32(even.val[0], odd.val[0]);
+    words[1] = vzip2q_u32(even.val[0], odd.val[0]);
+    words[2] = vzip1q_u32(even.val[1], odd.val[1]);
+    words[3] = vzip2q_u32(even.val[1], odd.val[1]);
+}
+
+MOE_INLINE void vf_store_sums(float *to, const vf v[4]) {
+    vst1q_f32(to, vpaddq_f32(vpaddq_f32(v[0], v[1]), vpaddq_f32(v[2], v[3])));
+}
+
+MOE_INLINE void pack_unit(int8_t *to, const vi *v, const uint8_t order[16]) {
+    UNROLL
+    for (int64_t half = 0; half < 2; half++, v += 4) {
+        int16x8_t low = vqmovn_high_s32(vqmovn_s32(v[0]), v[1]);
+        int16x8_t high = vqmovn_high_s32(vqmovn_s32(v[2]), v[3]);
+        int8x16_t bytes = vqmovn_high_s16(vqmovn_s16(low), high);
+        vst1q_s8(to + 16 * half, order ? vqtbl1q_s8(bytes, vld1q_u8(order)) : bytes);
+    }
+}
+
+/* sdot takes signed bytes on both sides and sums in 32 bits, so the weights give up their zero,
+ * and a run is a whole group. */
+MOE_INLINE int dot_run(int8_format f) {
+    return f.group;
+}
+
+MOE_INLINE int32_t dot_start(int8_format f, int32_t low_sum, int32_t high_sum) {
+    (void)f, (void)low_sum, (void)high_sum;
+    return 0;
+}
+
+MOE_INLINE vi dot_weights(int8_format f, vi quads) {
+    return (vi)((vu8)quads - (uint8_t)f.zero);
+}
+
+MOE_INLINE vi dot_step(int8_format f, vi partial, vi weights, vi activations) {
+    (void)f;
+    return vdotq_s32(partial, (int8x16_t)weights, (int8x16_t)activations);
+}
+
+MOE_INLINE vi dot_end(int8_format f, vi partial) {
+    (void)f;
+    return partial;
+}
+
+#endif
