@@ -19,7 +19,7 @@ have() {
     libcmocka-dev) compiles $'#if !__has_include(<cmocka.h>)\n#error\n#endif' ;;
     # gcc brings its own OpenMP; clang does not.
     libomp-dev) ! compiles $'#ifndef __clang__\n#error\n#endif' || compiles '#include <omp.h>' ;;
-    lib*) dpkg-query -W -f '${db:Status-Status}' "$1" 2>&1 | grep -x installed ;;
+    lib* | gcc-* | qemu-user) dpkg-query -W -f '${db:Status-Status}' "$1" 2>&1 | grep -x installed ;;
     *) command -v "$1" ;;
     esac >/dev/null
 }

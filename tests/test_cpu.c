@@ -1,5 +1,7 @@
 /* Which x86 features count, given what CPUID and XGETBV say. A mistake is an illegal instruction.
  */
+#include <sys/auxv.h>
+
 #include "support/support.h"
 
 #define BIT(n) ((uint32_t)1 << (n))
@@ -52,6 +54,8 @@ static void agrees_with_the_compilers_detection(void) {
     assert_int_equal((moe_cpu_detect() & MOE_CPU_AVX512) != 0, avx512);
     assert_int_equal(moe_backend_name(2) != NULL, avx2);
     assert_int_equal(moe_backend_name(3) != NULL, avx512);
+#elif defined(__aarch64__)
+    assert_int_equal(moe_backend_name(2) != NULL, (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0);
 #else
     skip();
 #endif

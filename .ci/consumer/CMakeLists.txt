@@ -1,7 +1,36 @@
-# A user's project, built against the installed package.
+# A user's project, in C and in C++. It takes the installed package, or with -DREPOSITORY=URL fetches
+# the source, and then checks that the subproject brings nothing but its library.
 cmake_minimum_required(VERSION 3.21)
-project(consumer LANGUAGES C)
+project(consumer LANGUAGES C CXX)
+enable_testing()
 
-find_package(moeops 0.1 REQUIRED)
-add_executable(with-cmake ../../examples/minimal.c)
-target_link_libraries(with-cmake PRIVATE moeops::moeops)
+if(REPOSITORY)
+  include(FetchContent)
+  set(flags_before "${CMAKE_C_FLAGS};${CMAKE_BUILD_TYPE};${BUILD_SHARED_LIBS};${BUILD_TESTING}")
+  FetchContent_Declare(moeops GIT_REPOSITORY ${REPOSITORY} GIT_TAG ${COMMIT})
+  FetchContent_MakeAvailable(moeops)
+
+  get_property(found DIRECTORY ${moeops_SOURCE_DIR} PROPERTY SUBDIRECTORIES)
+  foreach(folder ${moeops_SOURCE_DIR} ${moeops_SOURCE_DIR}/src)
+    get_property(targets DIRECTORY ${folder} PROPERTY BUILDSYSTEM_TARGETS)
+    get_property(tests DIRECTORY ${folder} PROPERTY TESTS)
+    list(APPEND found ${targets} ${tests})
+  endforeach()
+  foreach(property INTERFACE_COMPILE_OPTIONS INTERFACE_COMPILE_DEFINITIONS INTERFACE_LINK_OPTIONS)
+    get_property(flags TARGET moeops PROPERTY ${property})
+    list(APPEND found ${flags})
+  endforeach()
+  if(NOT found STREQUAL "${moeops_SOURCE_DIR}/src;moeops" OR NOT flags_before STREQUAL
+     "${CMAKE_C_FLAGS};${CMAKE_BUILD_TYPE};${BUILD_SHARED_LIBS};${BUILD_TESTING}")
+    message(FATAL_ERROR "The subproject changed a setting, or added more than its library: ${found}")
+  endif()
+else()
+  find_package(moeops 0.1 REQUIRED)
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_CXX_STANDARD 17)
+add_executable(c-with-cmake ../../examples/minimal.c)
+add_executable(cxx-with-cmake consumer.cpp)
+target_link_libraries(c-with-cmake PRIVATE moeops::moeops)
+target_link_libraries(cxx-with-cmake PRIVATE moeops::moeops)

@@ -1,0 +1,125 @@
+/* Elements more than 2^31 past a tensor's first, in memory that is mapped but hardly touched. Each
+ * op runs on small tensors, and again with their two halves that far apart. The tests of
+ * masked_scatter and of the KV cache have their own cases. */
+#include <sys/mman.h>
+
+#include "support/support.h"
+
+#define FAR (((int64_t)1 << 31) + 64)
+#define ROOM ((int64_t)1 << 24)
+#define MAPPED_BYTES ((size_t)(4 * FAR + 2 * ROOM))
+
+static char *mapping;
+static int64_t used;
+
+static void unmap(void *memory) {
+    munmap(memory, MAPPED_BYTES);
+    mapping = NULL;
+}
+
+/* A copy of a row-major tensor of at most 32-bit elements whose first axis has length 2. */
+static moe_tensor far_apart(moe_tensor t) {
+    if (!moe_present(&t))
+        return t;
+    if (!mapping) {
+        mapping = mmap(NULL, MAPPED_BYTES, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        assert_true(mapping != MAP_FAILED);
+        destroy_later(unmap, mapping);
+        used = 0;
+    }
+    moe_tensor far = t;
+    assert_int_equal(t.shape[0], 2);
+    far.data = mapping + moe_reserve(&used, (int64_t)span_bytes(t), 1);
+    far.strides[0] = FAR;
+    moe_copy(&far, 0, &t, 0, moe_element_count(&t));
+    return far;
+}
+
+/* The same for an output, which starts poisoned. */
+static moe_tensor far_output(moe_tensor t) {
+    return far_apart(new_tensor(t.dtype, t.ndim, t.shape));
+}
+
+static moe_weight far_weight(moe_weight w) {
+    return (moe_weight){w.format,
+                        far_apart(w.data),
+                        far_apart(w.local_scale),
+                        far_apart(w.super_scale),
+                        far_apart(w.code_scale),
+                        far_apart(w.code_zp),
+                        far_apart(w.bias)};
+}
+
+static void dispatches(moe_context *ctx) {
+    moe_tensor x = gaussian(TENSOR(MOE_F32, 2, 40), 1), ids = TENSOR(MOE_I32, 2, 1);
+    moe_tensor logits = filled(TENSOR(MOE_F32, 2, 2), VALUES(0, 1, 1, 0));
+    moe_route_args route = {.logits = far_apart(logits),
+                            .normalize = true,
+                            .expert_ids = far_output(ids),
+                            .weights = far_output(TENSOR(MOE_F32, 2, 1))};
+    assert_ok(ctx, moe_route(ctx, &route));
+    moe_limit_capacity_args limit = {
+        route.expert_ids, far_apart(filled(TENSOR(MOE_I32, 2), VALUES(1))), far_output(ids)};
+    assert_ok(ctx, moe_limit_capacity(ctx, &limit));
+    moe_tensor pair = TENSOR(MOE_I32, 2);
+    moe_expert_count_args count = {limit.out, far_output(pair), far_output(pair)};
+    assert_ok(ctx, moe_expert_count(ctx, &count));
+    moe_assign_pos_args assign = {limit.out, count.cum_count, far_output(pair)};
+    assert_ok(ctx, moe_assign_pos(ctx, &assign));
+    assert_true(holds(assign.pos, VALUES(1, 0)));
+
+    moe_token_permute_args permute = {far_apart(x),  limit.out,        0,
+                                      far_output(x), far_output(pair), ABSENT};
+    assert_ok(ctx, moe_token_permute(ctx, &permute));
+    moe_token_unpermute_args unpermute = {permute.permuted, permute.row_map, route.weights,
+                                          far_output(x)};
+    assert_ok(ctx, moe_token_unpermute(ctx, &unpermute));
+    moe_convert_args convert = {unpermute.out, far_output(x)};
+    assert_ok(ctx, moe_convert(ctx, &convert));
+    assert_true(same_bits(convert.out, x));
+}
+
+static void quantizes(moe_context *ctx) {
+    moe_quantize_args near = {gaussian(TENSOR(MOE_F32, 2, 2, 64), 1), ABSENT,
+                              blank_weight(kind_of(MOE_FORMAT_WINT2), PLAIN, 2, 2, 64)};
+    moe_quantize_args far = {far_apart(near.source), ABSENT, far_weight(near.weight)};
+    moe_dequantize_args back = {far.weight, far_output(near.source)};
+    assert_ok(ctx, moe_quantize(ctx, &near));
+    assert_ok(ctx, moe_quantize(ctx, &far));
+    assert_ok(ctx, moe_dequantize(ctx, &back));
+    assert_true(same_bits(back.out, dequantized(near.weight, 2, 2, 64)));
+}
+
+static void runs_experts(moe_context *ctx) {
+    FOR_EACH_KIND(kind) {
+        describe_case("%s", kind->name);
+        moe_expert_bank bank = random_bank(kind, 2, 64, 64);
+        moe_tensor x = gaussian(TENSOR(MOE_F32, 2, valid_k(kind, 64)), 1);
+        moe_layer_args near = {.experts = swiglu_experts(bank),
+                               .x = x,
+                               .expert_ids = filled(TENSOR(MOE_I32, 2, 1), VALUES(0, 1)),
+                               .out = copy_of(x)};
+        assert_ok(ctx, moe_layer(ctx, &near));
+
+        const moe_experts *experts = swiglu_experts(
+            (moe_expert_bank){.gate_up = far_weight(bank.gate_up), .down = far_weight(bank.down)});
+        moe_layer_args layer = {.experts = experts,
+                                .x = far_apart(x),
+                                .expert_ids = far_apart(near.expert_ids),
+                                .out = far_output(x)};
+        moe_expert_ffn_args ffn = {.experts = experts,
+                                   .x = layer.x,
+                                   .cum_count = far_apart(filled(TENSOR(MOE_I32, 2), VALUES(1, 2))),
+                                   .out = far_output(x)};
+        assert_ok(ctx, moe_layer(ctx, &layer));
+        assert_ok(ctx, moe_expert_ffn(ctx, &ffn));
+        assert_true(same_bits(layer.out, near.out) && same_bits(ffn.out, near.out));
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {TEST_BACKENDS(dispatches), TEST_BACKENDS(quantizes),
+                                       TEST_BACKENDS(runs_experts)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
