@@ -32,9 +32,15 @@ foreach(source ${tests})
   moeops_add_test(${name} ${source} moeops_test_support)
 endforeach()
 
+find_package(Threads REQUIRED)
+target_link_libraries(test_hosts PRIVATE Threads::Threads)
+
 if(MOEOPS_OPENMP)
   find_package(OpenMP REQUIRED COMPONENTS C)
   target_link_libraries(test_threads PRIVATE OpenMP::OpenMP_C)
+  add_test(NAME thread_limit COMMAND test_threads)
+  set_tests_properties(thread_limit PROPERTIES
+    ENVIRONMENT "OMP_WAIT_POLICY=passive;OMP_THREAD_LIMIT=2")
   if(BUILD_SHARED_LIBS AND NOT CMAKE_CROSSCOMPILING)
     moeops_add_test(late_load late_load.c OpenMP::OpenMP_C ${CMOCKA_LIBRARIES} ${CMAKE_DL_LIBS})
     target_include_directories(test_late_load PRIVATE ${PROJECT_SOURCE_DIR}/include ${CMOCKA_INCLUDE_DIR})
@@ -52,4 +58,9 @@ if(CMAKE_CXX_COMPILER)
   target_compile_options(test_cxx PRIVATE -pedantic-errors)
   set_target_properties(test_cxx PROPERTIES
     CXX_STANDARD 17 CXX_STANDARD_REQUIRED ON CXX_EXTENSIONS OFF)
+endif()
+
+option(MOEOPS_FUZZ "Build the fuzz targets (needs clang; see fuzz/CMakeLists.txt)" OFF)
+if(MOEOPS_FUZZ)
+  add_subdirectory(fuzz)
 endif()
