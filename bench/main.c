@@ -27,7 +27,7 @@ static const char usage[] =
     "                     unpermute, count_assign, scatter_elements, scatter_rows, kv_cache,\n"
     "                     route_softmax, route_grouped, limit_capacity. scratch_B is what the\n"
     "                     context keeps after one call; allocs counts allocations in later calls\n"
-    "  --only TEXT        only the ops with TEXT in their name\n"
+    "  --only TEXT        only the ops with TEXT in their name; or layer_bf16, a whole layer\n"
     "  --scale X          multiply the ops' numbers of tokens by X\n"
     "  --pytorch PYTHON   time the ops in PyTorch too, with this interpreter\n"
     "\n"

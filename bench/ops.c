@@ -142,7 +142,8 @@ void bench_ops(const moe_context *ctx, const ops_options *options) {
     for (int one_token = 0; one_token < 2; one_token++) {
         report_break();
         for (const op_workload *w = op_workloads; w->name; w++) {
-            if (!strstr(w->name, options->only))
+            if (w->on_request ? strcmp(w->name, options->only) != 0
+                              : !strstr(w->name, options->only))
                 continue;
             found = true;
             bench_workload(ctx, peer, options->rounds, w,

@@ -1,5 +1,7 @@
 #include "ops_workloads.h"
 
+#include "batches.h"
+
 #define TOP_K 8
 #define EXPERTS 256
 #define HIDDEN 2048
@@ -202,15 +204,42 @@ static moe_status call_limit_capacity(moe_context *ctx, const moe_tensor *t) {
         ctx, &(moe_limit_capacity_args){.expert_ids = t[0], .capacity = t[1], .out = t[2]});
 }
 
+/* The headline shape. The weights' ranges give each projection about unit variance. */
+static operands create_layer(int64_t tokens) {
+    const layer_shape *shape = shape_named("qwen3");
+    int64_t e = shape->experts, h = shape->hidden, width = shape->width;
+    batch input = new_batch(shape, (int32_t)tokens);
+    return (operands){{MOE_TENSOR(input.x, tokens, h), MOE_TENSOR(input.ids, tokens, shape->top_k),
+                       MOE_TENSOR(input.weights, tokens, shape->top_k),
+                       uniform(ZEROS(MOE_BF16, e, 2 * width, h), -0.04F, 0.04F),
+                       uniform(ZEROS(MOE_BF16, e, h, width), -0.06F, 0.06F),
+                       ZEROS(MOE_F32, tokens, h)},
+                      .first_output = 5,
+                      .count = 6};
+}
+
+static moe_status call_layer(moe_context *ctx, const moe_tensor *t) {
+    moe_expert_bank bank = {.gate_up.data = t[3], .down.data = t[4]};
+    moe_experts *experts;
+    must(ctx,
+         moe_experts_create(ctx, &(moe_experts_desc){.banks = &bank, .bank_count = 1}, &experts));
+    moe_status status = moe_layer(
+        ctx, &(moe_layer_args){
+                 .experts = experts, .x = t[0], .expert_ids = t[1], .weights = t[2], .out = t[5]});
+    moe_experts_destroy(experts);
+    return status;
+}
+
 const op_workload op_workloads[] = {
-    {"permute", 4096, create_permute, call_permute, 0, LIMIT_COPY},
-    {"unpermute", 4096, create_unpermute, call_unpermute, 1e-2, LIMIT_READ},
-    {"count_assign", 131072, create_count_assign, call_count_assign, 0, LIMIT_NONE},
-    {"scatter_elements", 4096, create_scatter_elements, call_scatter, 0, LIMIT_NONE},
-    {"scatter_rows", 4096, create_scatter_rows, call_scatter, 0, LIMIT_NONE},
-    {"kv_cache", 4096, create_kv_cache, call_kv_cache, 1e-2, LIMIT_NONE},
-    {"route_softmax", 4096, create_route, call_route_softmax, 1e-5, LIMIT_NONE},
-    {"route_grouped", 4096, create_route, call_route_grouped, 1e-5, LIMIT_NONE},
-    {"limit_capacity", 131072, create_limit_capacity, call_limit_capacity, 0, LIMIT_NONE},
+    {"permute", 4096, create_permute, call_permute, 0, LIMIT_COPY, false},
+    {"unpermute", 4096, create_unpermute, call_unpermute, 1e-2, LIMIT_READ, false},
+    {"count_assign", 131072, create_count_assign, call_count_assign, 0, LIMIT_NONE, false},
+    {"scatter_elements", 4096, create_scatter_elements, call_scatter, 0, LIMIT_NONE, false},
+    {"scatter_rows", 4096, create_scatter_rows, call_scatter, 0, LIMIT_NONE, false},
+    {"kv_cache", 4096, create_kv_cache, call_kv_cache, 1e-2, LIMIT_NONE, false},
+    {"route_softmax", 4096, create_route, call_route_softmax, 1e-5, LIMIT_NONE, false},
+    {"route_grouped", 4096, create_route, call_route_grouped, 1e-5, LIMIT_NONE, false},
+    {"limit_capacity", 131072, create_limit_capacity, call_limit_capacity, 0, LIMIT_NONE, false},
+    {"layer_bf16", 512, create_layer, call_layer, 2e-2, LIMIT_NONE, true},
     {0},
 };

@@ -27,6 +27,7 @@ typedef struct op_workload {
     moe_status (*call)(moe_context *ctx, const moe_tensor *tensors);
     double tolerance; /* the relative error of an output's row; 0: exact */
     op_limit limit;
+    bool on_request; /* slow, so it runs only if --only is its whole name */
 } op_workload;
 
 /* Ends with a workload that has no name. */

@@ -241,3 +241,29 @@ def limit_capacity(expert_ids: Tensor, capacity: Tensor, out: Tensor) -> list[Wa
         return (ids.masked_fill(dropped, -1),)
 
     return [byte_sort_cutoff, all_pairs] if len(ids) <= len(capacity) else [byte_sort_cutoff]
+
+
+def layer_bf16(
+    x: Tensor, expert_ids: Tensor, weights: Tensor, gate_up: Tensor, down: Tensor, out: Tensor
+) -> list[Way]:
+    ids = expert_ids.view(-1)
+    wide_gate_up, wide_down = gate_up[0].float(), down[0].float()
+
+    def run(tokens: Tensor, matrices: Callable[[int], tuple[Tensor, Tensor]]) -> Outputs:
+        out.zero_()
+        for expert, slots in enumerate(ids.argsort().split(ids.bincount().tolist())):
+            if len(slots):
+                first, second = matrices(expert)
+                rows = slots // expert_ids.shape[1]
+                gate, up = (tokens[rows] @ first.T).chunk(2, dim=1)
+                results = (torch.nn.functional.silu(gate) * up) @ second.T
+                out.index_add_(0, rows, results * weights.view(-1, 1)[slots])
+        return (out,)
+
+    def in_bf16() -> Outputs:
+        return run(x.bfloat16(), lambda e: (gate_up[e], down[e]))
+
+    def widened() -> Outputs:
+        return run(x, lambda e: (wide_gate_up.copy_(gate_up[e]), wide_down.copy_(down[e])))
+
+    return [in_bf16, widened]
