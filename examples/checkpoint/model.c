@@ -163,9 +163,8 @@ static bool view_matrix(layer_search *search, const char *projection, int32_t ex
     return true;
 }
 
-static bool view_expert(layer_search *search, int32_t expert) {
+static bool view_expert(layer_search *search, int32_t expert, moe_expert_bank *bank) {
     const model_family *family = search->family;
-    moe_expert_bank *bank = &search->layer->banks[expert];
     int64_t hidden = search->layer->hidden, width = search->layer->width;
     int halves = family->stacked ? 2 : 1;
     return view_matrix(search, family->gate, expert, width, hidden, 0, halves, &bank->gate) &&
@@ -179,15 +178,15 @@ bool model_find_layer(const safetensors *files, int file_count, int32_t index, m
     *layer = (model_layer){0};
     if (!choose_layer(&search, index) || !measure_layer(&search))
         return false;
+    /* One name can claim a million experts, so all must be found before any memory is taken. */
+    moe_expert_bank unused;
+    for (int32_t expert = 0; expert < layer->experts; expert++)
+        if (!view_expert(&search, expert, &unused))
+            return false;
     layer->banks = calloc((size_t)layer->experts, sizeof *layer->banks);
     if (!layer->banks)
         return FAIL(why, "no memory to describe %d experts", layer->experts);
-    for (int32_t expert = 0; expert < layer->experts; expert++) {
-        if (!view_expert(&search, expert)) {
-            free(layer->banks);
-            layer->banks = NULL;
-            return false;
-        }
-    }
+    for (int32_t expert = 0; expert < layer->experts; expert++)
+        view_expert(&search, expert, &layer->banks[expert]);
     return true;
 }
