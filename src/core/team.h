@@ -9,6 +9,7 @@
 #include "core/util.h"
 
 /* Zero is a team at rest. The leader writes the plain fields, and only between meetings. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the counters have their own lines */
 typedef struct moe_team {
     int32_t size;    /* 0 unless a body is running */
     moe_task_fn run; /* NULL: the body has returned */
