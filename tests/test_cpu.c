@@ -53,7 +53,7 @@ static void agrees_with_the_compilers_detection(void) {
     assert_int_equal((moe_cpu_detect() & MOE_CPU_AVX2) != 0, avx2);
     assert_int_equal((moe_cpu_detect() & MOE_CPU_AVX512) != 0, avx512);
     assert_int_equal(moe_backend_name(2) != NULL, avx2);
-    assert_int_equal(moe_backend_name(3) != NULL, avx512);
+    assert_int_equal(moe_backend_name(3) != NULL, avx512 && moe_backend_at(3));
 #elif defined(__aarch64__)
     assert_int_equal(moe_backend_name(2) != NULL, (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0);
 #else

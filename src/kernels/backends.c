@@ -6,7 +6,9 @@ static const moe_backend backends[] = {
     {"portable", 0, moe_install_portable},
 #if defined(__x86_64__)
     {"avx2", MOE_CPU_AVX2, moe_install_avx2},
+#ifdef MOE_WITH_AVX512
     {"avx512", MOE_CPU_AVX2 | MOE_CPU_AVX512, moe_install_avx512},
+#endif
 #elif defined(__aarch64__)
     {"neon", MOE_CPU_NEON_DOT, moe_install_neon},
 #endif
