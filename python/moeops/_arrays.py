@@ -1,0 +1,88 @@
+"""What the package needs from an array library, and which library an array belongs to."""
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
+
+from numpy.typing import DTypeLike, NDArray
+
+from . import _native
+from ._errors import MoeError
+
+if TYPE_CHECKING:
+    import torch
+
+Array: TypeAlias = "NDArray[Any] | torch.Tensor"
+DType: TypeAlias = "DTypeLike | torch.dtype"
+
+# The main input of an op, whose library its outputs belong to.
+A = TypeVar("A", NDArray[Any], "torch.Tensor")
+
+# A moe_tensor: address, dtype, shape and strides in elements; then whatever owns the memory.
+View: TypeAlias = tuple[int, int, tuple[int, ...], tuple[int, ...], Any]
+
+# NumPy, ml_dtypes and PyTorch agree on these names.
+DTYPES = {
+    "float32": _native.F32,
+    "float16": _native.F16,
+    "bfloat16": _native.BF16,
+    "float64": _native.F64,
+    "float8_e4m3fn": _native.F8_E4M3,
+    "float8_e5m2": _native.F8_E5M2,
+    "int8": _native.I8,
+    "uint8": _native.U8,
+    "int16": _native.I16,
+    "int32": _native.I32,
+    "int64": _native.I64,
+    "bool": _native.BOOL,
+}
+DTYPE_NAMES = {code: name for name, code in DTYPES.items()}
+
+
+class UnfitError(MoeError):
+    """An array cannot be handed to C. The message goes on from the argument's name."""
+
+
+def unknown_dtype(dtype: object) -> UnfitError:
+    return UnfitError(f"is {dtype}, but must be one of: {', '.join(DTYPES)}", "MOE_ERR_DTYPE")
+
+
+class Library(Protocol):
+    """The modules `_numpy` and `_torch`."""
+
+    def view(self, array: Any) -> View:
+        """Describes the array where it lies, or raises UnfitError."""
+
+    def check_gradient(self, array: Any) -> None:
+        """Raises UnfitError if the caller expects a gradient to flow through the array."""
+
+    def check_writable(self, array: Any) -> None:
+        """Raises UnfitError if the array must not be written."""
+
+    def note_written(self, array: Any) -> None:
+        """Tells the library that the array has been written behind its back."""
+
+    def allocate(self, shape: Sequence[int], dtype: int) -> tuple[Any, View]:
+        """A new row-major array, and its view."""
+
+    def alias(self, array: Any) -> Any:
+        """A new array over the same memory, which rebinding or reshaping this one leaves alone."""
+
+
+_libraries: dict[type, Library] = {}
+
+
+def library_of(value: object) -> Library | None:
+    """None for what is neither a NumPy array nor a PyTorch tensor."""
+    kind = type(value)
+    if kind not in _libraries:
+        # Whoever holds a tensor has imported PyTorch already.
+        if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())):
+            from . import _torch
+
+            _libraries[kind] = _torch
+        elif issubclass(kind, sys.modules["numpy"].ndarray):
+            from . import _numpy
+
+            _libraries[kind] = _numpy
+    return _libraries.get(kind)

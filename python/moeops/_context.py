@@ -1,0 +1,84 @@
+"""The choice of threads and backend, and the C context that each Python thread calls through."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+import threading
+
+from . import _native
+
+_threads = 0
+_backend: str | None = None
+
+
+class _Context(threading.local):
+    """A C context serves one call at a time, so every thread sees one of its own here."""
+
+    choice: tuple[int, str | None] | None = None
+    handle: _native.Context
+    threads: int
+    backend: str
+
+
+_context = _Context()
+
+
+def _create(threads: int, backend: str | None) -> tuple[_native.Context, int, str]:
+    chosen = {} if backend is None else {"backend": backend}
+    return _native.create_context({"threads": threads, **chosen})
+
+
+def current() -> _Context:
+    """This thread's context, made anew if the choice of threads or backend has changed."""
+    # Teams of two sizes would make the shared OpenMP runtime end and start threads at every turn.
+    torch_threads = getattr(sys.modules.get("torch"), "get_num_threads", None)
+    choice = (_threads or (torch_threads() if torch_threads else 0), _backend)
+    if _context.choice != choice:
+        _context.handle, _context.threads, _context.backend = _create(*choice)
+        _context.choice = choice
+    return _context
+
+
+# A forked child runs on one thread, which only a new context would report.
+os.register_at_fork(after_in_child=lambda: setattr(_context, "choice", None))
+
+
+def set_num_threads(threads: int | None) -> None:
+    """Sets the number of threads of every later call in this process.
+
+    None or 0 is the default: `torch.get_num_threads()` once PyTorch is imported, and until then
+    OpenMP's default, which follows OMP_NUM_THREADS and the affinity mask.
+    """
+    global _threads
+    threads = 0 if threads is None else threads
+    _create(threads, _backend)
+    _threads = int(threads)
+
+
+def get_num_threads() -> int:
+    """The number of threads that a call would run on."""
+    return current().threads
+
+
+def set_backend(backend: str | None) -> None:
+    """Sets the backend of every later call in this process, to one of `backends()`.
+
+    None is the default: $MOEOPS_BACKEND, else the best one.
+    """
+    global _backend
+    backend = backend.lower() if isinstance(backend, str) else backend
+    _create(_threads, backend)
+    _backend = backend
+
+
+def get_backend() -> str:
+    """The backend that a call would run on."""
+    return current().backend
+
+
+def backends() -> list[str]:
+    """The backends that this machine can run, from "reference" up to the best."""
+    names = map(_native.backend_name, itertools.count())
+    return list(iter(lambda: next(names), None))

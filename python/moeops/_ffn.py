@@ -1,0 +1,79 @@
+"""Running the experts."""
+
+from ._arrays import A, Array
+from ._call import Call
+from ._experts import Experts, describe
+from ._weights import Weight, as_weight, weight_fields
+
+
+def layer(
+    experts: Experts,
+    x: A,
+    expert_ids: Array,
+    weights: "Array | None" = None,
+    *,
+    expert_map: "Array | None" = None,
+    accumulate: bool = False,
+    precision: str = "fast",
+    out: A | None = None,
+) -> A:
+    """Returns `out` [T, H]: `out[t]` sums `weights[t, j] * expert[expert_ids[t, j]](x[t])` over j.
+
+    Id -1 is skipped. With `expert_map`, the ids index that map, whose entry is the local expert or
+    -1. `out` may be `x` itself; with `accumulate`, the sum is added to what it holds. `precision`
+    is "fast", which may round the activations to int8 or bf16, or "exact".
+    """
+    call = Call("moe_layer")
+    description = describe(call, experts)
+    dtype = call.main("x", x)
+    call.read("expert_ids", expert_ids)
+    call.optional(weights=weights, expert_map=expert_map)
+    if accumulate and out is None:
+        raise call.error("accumulate is set, but there is no out to add to")
+    result: A = call.output("out", x.shape, dtype, out)
+    call.run(experts=description.handle, accumulate=accumulate, precision=precision)
+    return result
+
+
+def _run_sorted(
+    call: Call, x: A, cum_count: "Array | None", counts: "Array | None", **others: object
+) -> A:
+    dtype = call.main("x", x)
+    call.optional(cum_count=cum_count, counts=counts)
+    out: A = call.output("out", x.shape, dtype)
+    call.run(**others)
+    return out
+
+
+def expert_ffn(
+    experts: Experts,
+    x: A,
+    cum_count: "Array | None" = None,
+    *,
+    counts: "Array | None" = None,
+    precision: str = "fast",
+) -> A:
+    """Runs rows that are already grouped by expert, and returns `out`, shaped like `x`.
+
+    `x` is [R, H] with `cum_count`, or [E, capacity, H] with `counts`. Rows that belong to no expert
+    are zero in `out`.
+    """
+    call = Call("moe_expert_ffn")
+    description = describe(call, experts)
+    return _run_sorted(call, x, cum_count, counts, experts=description.handle, precision=precision)
+
+
+def wint2_expert_ffn(
+    gate_up: Weight,
+    down: Weight,
+    x: A,
+    cum_count: "Array | None" = None,
+    *,
+    counts: "Array | None" = None,
+    precision: str = "fast",
+) -> A:
+    """`expert_ffn` with SwiGLU on one bank of WINT2 weights, without an Experts."""
+    call = Call("wint2_expert_ffn")
+    for name, weight in (("gate_up", gate_up), ("down", down)):
+        call.fields[name] = weight_fields(call, name, as_weight(call, name, weight))
+    return _run_sorted(call, x, cum_count, counts, precision=precision)

@@ -1,0 +1,80 @@
+"""`_arrays.Library` for PyTorch. It is imported only once a caller has passed a tensor."""
+
+from collections.abc import Sequence
+
+import torch
+
+from ._arrays import DTYPES, UnfitError, View, unknown_dtype
+
+_DTYPES = {code: getattr(torch, name) for name, code in DTYPES.items()}
+_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+_CPU = torch.device("cpu")
+_PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
+
+
+def _storage(tensor: torch.Tensor) -> torch.UntypedStorage:
+    """The memory of a tensor whose values are plainly what that memory holds."""
+    if not tensor.is_cpu:
+        problem = f"is on the device {tensor.device}, but must be on the CPU"
+    elif tensor.layout is not torch.strided or tensor.is_nested:
+        layout = "nested" if tensor.is_nested else tensor.layout
+        problem = f"is {layout}, but must be an ordinary strided tensor"
+    elif tensor.is_neg():
+        problem = "is a lazily negated view; resolve_neg() makes a copy that fits"
+    elif type(tensor).__torch_dispatch__ is not _PLAIN_DISPATCH:
+        problem = f"is a {type(tensor).__name__}, which does not keep its values in plain memory"
+    else:
+        try:
+            return tensor.untyped_storage()
+        except RuntimeError:
+            problem = "has no memory of its own, as happens under torch.func's transforms"
+    raise UnfitError(problem, "MOE_ERR_UNSUPPORTED")
+
+
+def _extent(tensor: torch.Tensor) -> int:
+    """How many elements of its storage the tensor needs."""
+    count = tensor.numel()
+    if count and not tensor.is_contiguous():
+        axes = zip(tensor.shape, tensor.stride(), strict=True)
+        count = 1 + sum((length - 1) * stride for length, stride in axes)
+    return count and count + int(tensor.storage_offset())
+
+
+def view(array: torch.Tensor) -> View:
+    storage = _storage(array)
+    code = _CODES.get(array.dtype)
+    if code is None:
+        raise unknown_dtype(array.dtype)
+    # Offloading and sharding free a tensor's storage, and leave its shape as it was.
+    needed = _extent(array) * array.itemsize
+    if storage.nbytes() < needed:
+        raise UnfitError(f"needs {needed} bytes, but its storage holds {storage.nbytes()}")
+    return array.data_ptr(), code, array.shape, array.stride(), storage
+
+
+def check_gradient(array: torch.Tensor) -> None:
+    if array.requires_grad and torch.is_grad_enabled():
+        raise UnfitError(
+            "requires grad, but there is no backward pass; call under torch.no_grad() or "
+            "torch.inference_mode()",
+            "MOE_ERR_UNSUPPORTED",
+        )
+
+
+def check_writable(array: torch.Tensor) -> None:
+    """PyTorch has no read-only tensors."""
+
+
+def note_written(array: torch.Tensor) -> None:
+    torch.autograd.graph.increment_version(array)
+
+
+def allocate(shape: Sequence[int], dtype: int) -> tuple[torch.Tensor, View]:
+    tensor = torch.empty(shape, dtype=_DTYPES[dtype], device=_CPU)
+    if type(tensor) is not torch.Tensor:  # A mode such as FakeTensorMode has made it.
+        return tensor, view(tensor)
+    return tensor, (tensor.data_ptr(), dtype, tensor.shape, tensor.stride(), tensor)
+
+
+def alias(array: torch.Tensor) -> torch.Tensor:
+    return array.detach()

@@ -1,0 +1,168 @@
+/* moeops._native, whose interface is in _native.pyi. It trusts the addresses that it is given. */
+#include "ops.h"
+
+static void destroy_context(PyObject *capsule) {
+    moe_context_destroy(PyCapsule_GetPointer(capsule, CONTEXT_CAPSULE));
+}
+
+static void destroy_experts(PyObject *capsule) {
+    moe_experts_destroy(PyCapsule_GetPointer(capsule, EXPERTS_CAPSULE));
+}
+
+/* A converter for PyArg_ParseTuple. */
+static int as_context(PyObject *capsule, void *target) {
+    moe_context **ctx = target;
+    *ctx = PyCapsule_GetPointer(capsule, CONTEXT_CAPSULE);
+    return *ctx != NULL;
+}
+
+static PyObject *create_context(PyObject *module, PyObject *dict) {
+    (void)module;
+    static const field fields[] = {
+        FIELD(moe_context_options, threads), FIELD(moe_context_options, backend), {0}};
+    moe_context_options options = {0};
+    moe_context *ctx;
+    if (!read_fields("moe_context_create", fields, dict, &options) ||
+        !succeeded(NULL, moe_context_create(&options, &ctx)))
+        return NULL;
+    PyObject *capsule = PyCapsule_New(ctx, CONTEXT_CAPSULE, destroy_context);
+    if (!capsule) {
+        moe_context_destroy(ctx);
+        return NULL;
+    }
+    return Py_BuildValue("Nis", capsule, moe_context_threads(ctx), moe_context_backend(ctx));
+}
+
+static bool read_banks(const char *op, PyObject *list, int32_t count, moe_expert_bank *banks) {
+    static const field fields[] = {FIELD(moe_expert_bank, gate_up),
+                                   FIELD(moe_expert_bank, gate),
+                                   FIELD(moe_expert_bank, up),
+                                   FIELD(moe_expert_bank, down),
+                                   {0}};
+    for (int32_t b = 0; b < count; b++) {
+        PyObject *bank = PyList_GetItem(list, b);
+        if (!bank || !read_fields(op, fields, bank, &banks[b]))
+            return false;
+    }
+    return true;
+}
+
+static PyObject *create_experts(PyObject *module, PyObject *args) {
+    (void)module;
+    static const char op[] = "moe_experts_create";
+    static const field fields[] = {
+        FIELD(moe_experts_desc, bank_count), FIELD(moe_experts_desc, activation),
+        FIELD(moe_experts_desc, alpha),      FIELD(moe_experts_desc, limit),
+        FIELD(moe_experts_desc, up_offset),  {0},
+    };
+    moe_context *ctx;
+    PyObject *list, *dict;
+    moe_experts_desc desc = {0};
+    if (!PyArg_ParseTuple(args, "O&OO", as_context, &ctx, &list, &dict) ||
+        !read_fields(op, fields, dict, &desc))
+        return NULL;
+    moe_expert_bank *banks = PyMem_Calloc((size_t)desc.bank_count, sizeof *banks);
+    if (!banks)
+        return PyErr_NoMemory();
+    desc.banks = banks;
+    moe_experts *experts = NULL;
+    PyObject *capsule = NULL;
+    if (read_banks(op, list, desc.bank_count, banks) &&
+        succeeded(ctx, moe_experts_create(ctx, &desc, &experts)))
+        capsule = PyCapsule_New(experts, EXPERTS_CAPSULE, destroy_experts);
+    if (!capsule)
+        moe_experts_destroy(experts);
+    PyMem_Free(banks);
+    return capsule;
+}
+
+static PyObject *run(PyObject *module, PyObject *args) {
+    (void)module;
+    moe_context *ctx;
+    const char *op;
+    PyObject *dict;
+    if (!PyArg_ParseTuple(args, "O&sO", as_context, &ctx, &op, &dict) || !run_op(ctx, op, dict))
+        return NULL;
+    Py_RETURN_NONE;
+}
+
+/* Stores the value under the name, and gives up its reference, which may be NULL. */
+static bool put(PyObject *dict, const char *name, PyObject *value) {
+    bool stored = value && PyDict_SetItemString(dict, name, value) == 0;
+    Py_XDECREF(value);
+    return stored;
+}
+
+/* A weight's tensors have two axes or three. */
+static PyObject *dtype_and_shape(const moe_tensor *t) {
+    return Py_BuildValue(t->ndim == 2 ? "i(LL)" : "i(LLL)", (int)t->dtype, (long long)t->shape[0],
+                         (long long)t->shape[1], (long long)t->shape[2]);
+}
+
+static PyObject *describe_weight(PyObject *module, PyObject *args) {
+    (void)module;
+    moe_context *ctx;
+    const char *op;
+    PyObject *name;
+    long long experts, n, k;
+    moe_format format;
+    moe_weight weight;
+    if (!PyArg_ParseTuple(args, "O&sOLLL", as_context, &ctx, &op, &name, &experts, &n, &k) ||
+        !read_format((place){op, "format"}, name, &format) ||
+        !succeeded(ctx, moe_weight_describe(ctx, format, experts, n, k, &weight)))
+        return NULL;
+    PyObject *parts = PyDict_New();
+    for (const field *part = weight_fields; parts && part->name; part++) {
+        if (part->read != read_tensor)
+            continue;
+        const moe_tensor *t = (const moe_tensor *)((const char *)&weight + part->offset);
+        if (t->dtype != MOE_NONE && !put(parts, part->name, dtype_and_shape(t)))
+            Py_CLEAR(parts);
+    }
+    return parts;
+}
+
+/* Asking for no format lets NumPy export bf16 and fp8, which the buffer protocol cannot name. */
+static PyObject *address(PyObject *module, PyObject *array) {
+    (void)module;
+    Py_buffer buffer;
+    if (PyObject_GetBuffer(array, &buffer, PyBUF_STRIDES) != 0)
+        return NULL;
+    PyObject *number = PyLong_FromVoidPtr(buffer.buf);
+    PyBuffer_Release(&buffer);
+    return number;
+}
+
+static PyObject *backend_name(PyObject *module, PyObject *args) {
+    (void)module;
+    int index;
+    return PyArg_ParseTuple(args, "i", &index) ? Py_BuildValue("z", moe_backend_name(index)) : NULL;
+}
+
+static bool add_constants(PyObject *module) {
+    PyObject *names = PyModule_GetDict(module);
+    for (moe_dtype dtype = MOE_F32; moe_dtype_size(dtype) > 0; dtype++)
+        if (!put(names, moe_dtype_name(dtype), PyLong_FromLong(dtype)))
+            return false;
+    return put(names, "MAX_EXPERTS", PyLong_FromLong(MOE_MAX_EXPERTS)) &&
+           put(names, "MAX_SLOTS", PyLong_FromLong(MOE_MAX_SLOTS)) &&
+           put(names, "VERSION", PyUnicode_FromString(moe_version()));
+}
+
+PyMODINIT_FUNC PyInit__native(void) {
+    static PyMethodDef methods[] = {
+        {"address", address, METH_O, NULL},
+        {"backend_name", backend_name, METH_VARARGS, NULL},
+        {"create_context", create_context, METH_O, NULL},
+        {"create_experts", create_experts, METH_VARARGS, NULL},
+        {"describe_weight", describe_weight, METH_VARARGS, NULL},
+        {"run", run, METH_VARARGS, NULL},
+        {0},
+    };
+    static PyModuleDef definition = {
+        .m_base = PyModuleDef_HEAD_INIT, .m_name = "moeops._native", .m_methods = methods};
+    PyObject *module = PyModule_Create(&definition);
+    if (module && !add_constants(module))
+        Py_CLEAR(module);
+    return module;
+}

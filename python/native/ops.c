@@ -1,0 +1,60 @@
+#include "ops.h"
+
+#include <string.h>
+
+bool succeeded(const moe_context *ctx, moe_status status) {
+    return status == MOE_OK || raise_error(status, "%s", moe_last_error(ctx));
+}
+
+/* One line for each op, with its fields. */
+/* clang-format off */
+#define OPS(OP)                                                                                    \
+    OP(moe_expert_count, F(expert_ids), F(counts), F(cum_count))                                   \
+    OP(moe_assign_pos, F(expert_ids), F(cum_count), F(pos))                                        \
+    OP(moe_token_permute, F(tokens), F(expert_ids), F(num_out_tokens), F(permuted), F(row_map),    \
+       F(cum_count))                                                                               \
+    OP(moe_token_unpermute, F(permuted), F(row_map), F(weights), F(out))                           \
+    OP(moe_route, F(logits), F(score), F(bias), F(groups), F(top_groups), F(group_top),            \
+       F(normalize), F(scale), F(expert_ids), F(weights))                                          \
+    OP(moe_limit_capacity, F(expert_ids), F(capacity), F(out))                                     \
+    OP(masked_scatter, F(x), F(mask), F(values), F(out))                                           \
+    OP(kv_rmsnorm_rope_cache, F(kv), F(gamma), F(cos), F(sin), F(index), F(epsilon), F(v),         \
+       F(cache_mode), F(rope_style), F(k_scale), F(k_offset), F(v_scale), F(v_offset), F(k_cache), \
+       F(v_cache), F(k_out), F(v_out))                                                             \
+    OP(moe_convert, F(in), F(out))                                                                 \
+    OP(moe_quantize, F(source), F(importance), F(weight))                                          \
+    OP(moe_dequantize, F(weight), F(out))                                                          \
+    OP(moe_layer, F(experts), F(x), F(expert_ids), F(weights), F(expert_map), F(accumulate),       \
+       F(precision), F(out))                                                                       \
+    OP(moe_expert_ffn, F(experts), F(x), F(cum_count), F(counts), F(precision), F(out))            \
+    OP(wint2_expert_ffn, F(gate_up), F(down), F(x), F(cum_count), F(counts), F(precision), F(out))
+/* clang-format on */
+
+/* Each op has its own type of arguments, and so needs a function of its own. */
+#define F(name) FIELD(args_type, name)
+#define DEFINE_RUNNER(op, ...)                                                                     \
+    static bool run_##op(moe_context *ctx, PyObject *dict) {                                       \
+        typedef op##_args args_type;                                                               \
+        static const field fields[] = {__VA_ARGS__, {0}};                                          \
+        args_type args = {0};                                                                      \
+        if (!read_fields(#op, fields, dict, &args))                                                \
+            return false;                                                                          \
+        PyThreadState *thread = PyEval_SaveThread();                                               \
+        moe_status status = op(ctx, &args);                                                        \
+        PyEval_RestoreThread(thread);                                                              \
+        return succeeded(ctx, status);                                                             \
+    }
+OPS(DEFINE_RUNNER)
+
+#define TABLE_ROW(op, ...) {#op, run_##op},
+static const struct {
+    const char *name;
+    bool (*run)(moe_context *ctx, PyObject *dict);
+} ops[] = {OPS(TABLE_ROW)};
+
+bool run_op(moe_context *ctx, const char *name, PyObject *dict) {
+    for (size_t i = 0; i < sizeof ops / sizeof *ops; i++)
+        if (strcmp(ops[i].name, name) == 0)
+            return ops[i].run(ctx, dict);
+    return raise_error(MOE_ERR_ARGUMENT, "there is no op %s", name);
+}
