@@ -41,12 +41,39 @@ static void puts_a_common_factor_in_the_super_scale(moe_context *ctx) {
     assert_true(holds(b.super_scale, VALUES(get(&a.super_scale, 0) * 0x1p-20)));
 }
 
-/* No code of two bits a weight gets below 1/16. Evenly spaced codes give 0.163, and the best known
- * parameters 0.106. */
-static void loses_a_ninth_of_the_variance(moe_context *ctx) {
+/* No code of two bits a weight gets below 1/16. Evenly spaced codes give 0.163, and ggml's IQ2_XXS
+ * 0.118; we promise 0.107. */
+static void loses_a_tenth_of_the_variance(moe_context *ctx) {
     moe_tensor source = gaussian(TENSOR(MOE_F32, 1, 32, 512), 0.02);
     double error = relative_error(round_trip(ctx, source, ABSENT), source);
-    assert_in_range((int)(1000 * error * error), 62, 112);
+    assert_in_range((int)(1000 * error * error), 62, 106);
+}
+
+/* The candidates are about equally good, so 32 columns all choose the same once in 3^31 draws. */
+static void chooses_code_parameters_for_each_column(moe_context *ctx) {
+    moe_weight weight = quantized(ctx, gaussian(TENSOR(MOE_F32, 1, 32, 128), 1), ABSENT);
+    int others = 0;
+    for (int64_t n = 0; n < 32; n++) {
+        double slope = 256 * get(&weight.code_scale, n), first = get(&weight.code_zp, n) + 0.5;
+        /* All are on the grid, with 15-bit codes. */
+        assert_true(slope == floor(slope) && first == floor(first));
+        assert_true(slope > 0 && first >= 0 && first + 255 * slope / 256 < 32768);
+        others += get(&weight.code_zp, n) != get(&weight.code_zp, 0);
+    }
+    assert_true(others > 0);
+}
+
+/* The column is Gaussian, and four times as wide in its first group, which sets the super scale.
+ * The second group's spread suggests a step near 0.07, which reaches only 31 * 0.07 = 2.2. Its one
+ * important weight is 5, so the nibble must climb to more than twice that guess. */
+static void widens_a_group_for_an_important_outlier(moe_context *ctx) {
+    moe_tensor groups = gaussian(TENSOR(MOE_F32, 2, 64), 1);
+    gaussian(slice(groups, 0, 1), 4);
+    moe_tensor importance = filled(TENSOR(MOE_F32, 128), VALUES(1));
+    set(&groups, 65, 5);
+    set(&importance, 65, 10000);
+    moe_tensor back = round_trip(ctx, RESHAPED(groups, 1, 1, 128), importance);
+    assert_true(fabs(get(&back, 65) - 5) < 0.2);
 }
 
 static moe_tensor every_fourth(moe_tensor t) {
@@ -202,7 +229,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_BACKENDS(gives_an_empty_group_the_nibble_zero),
         TEST_BACKENDS(puts_a_common_factor_in_the_super_scale),
-        TEST_BACKENDS(loses_a_ninth_of_the_variance),
+        TEST_BACKENDS(loses_a_tenth_of_the_variance),
+        TEST_BACKENDS(chooses_code_parameters_for_each_column),
+        TEST_BACKENDS(widens_a_group_for_an_important_outlier),
         TEST_BACKENDS(favours_important_inputs),
         TEST_BACKENDS(keeps_extreme_blocks_finite),
         TEST(is_as_good_as_the_reference),

@@ -1,33 +1,52 @@
-/* The WINT2 quantizer: for one column, a super scale, then each group's nibble and bytes. */
+/* The WINT2 quantizer. For one column it tries a few candidates for the code parameters, each with
+ * every group's best nibble and bytes, keeps the one that errs least, and fits the super scale. */
 #include <float.h>
 
 #include "formats/wint2.h"
 
 #define GROUP MOE_WINT2_GROUP
+#define LAST_NIBBLE 15
 
-/* Code parameters whose 256 points suit Gaussian weights, and their step for unit variance.
- * They lie on the grid that the vector kernels decode fastest (see docs/formats.md). */
-#define CODE_SCALE (30968.0F / 256)
-#define CODE_ZP 1143.5F
+/* The step that suits weights of unit variance. */
 #define UNIT_STEP 0.061
 
-/* The widest group is aimed at this nibble, which leaves room to try the next one up. */
-#define TOP_NIBBLE 14
+/* The widest group is aimed at this nibble. Those above are for outliers and important inputs. */
+#define TOP_NIBBLE 11
 
-static void fill_codebook(moe_codebook *book, float code_scale, float code_zp) {
-    for (int byte = 0; byte < 256; byte++) {
-        uint32_t code = moe_wint2_code((uint8_t)byte, code_scale, code_zp);
-        for (int window = 0; window < 4; window++)
-            book->points[byte][window] = (float)moe_wint2_window(code, window);
-    }
+/* code = (byte * slope >> 8) + first, which is the grid that the vector kernels decode fastest
+ * (see docs/formats.md). */
+typedef struct code_parameters {
+    uint32_t slope, first;
+} code_parameters;
+
+/* Of 200,000 random pairs on that grid, those near slope 30963 suit Gaussian weights best. Each of
+ * these is the one that added most to those before it, on Gaussian and on trained columns. */
+static const code_parameters candidates[] = {{30965, 1127}, {30960, 1301}, {30963, 657}};
+
+#define CANDIDATES MOE_COUNT_OF(candidates)
+
+typedef struct search {
+    const moe_quantize_column *job;
+    float super_scale;
+    moe_codebook books[CANDIDATES];
+} search;
+
+static void fill_codebook(moe_codebook *book, code_parameters code) {
+    for (int window = 0; window < 4; window++)
+        for (uint32_t byte = 0; byte < MOE_POINTS; byte++) {
+            float q = (float)moe_wint2_window((byte * code.slope >> 8) + code.first, window);
+            book->points[window][byte] = q;
+            book->squares[window][byte] = q * q;
+        }
 }
 
 /* The step that suits a group, from its spread. */
 static double ideal_step(const float *values) {
-    double squares = 0;
-    for (int i = 0; i < GROUP; i++)
-        squares += (double)values[i] * values[i];
-    return sqrt(squares / GROUP) * UNIT_STEP;
+    double squares[4] = {0};
+    for (int i = 0; i < GROUP; i += 4)
+        for (int d = 0; d < 4; d++)
+            squares[d] += (double)values[i + d] * values[i + d];
+    return sqrt((squares[0] + squares[1] + squares[2] + squares[3]) / GROUP) * UNIT_STEP;
 }
 
 /* Stores the super scale, and returns it as its dtype holds it. No weight can then overflow,
@@ -44,30 +63,82 @@ static float store_super_scale(const moe_quantize_column *job, double scale) {
 }
 
 /* A group in units of the super scale, where the step is the nibble itself. */
-static void load_targets(moe_targets *targets, const moe_quantize_column *job, int64_t group,
-                         float super_scale) {
-    double inverse = 1.0 / super_scale;
-    for (int i = 0; i < GROUP; i++) {
-        int64_t input = group * GROUP + i;
-        targets->values[i % 4][i / 4] = (float)fmax(-1e6, fmin(job->values[input] * inverse, 1e6));
-        targets->weights[i % 4][i / 4] = job->importance ? job->importance[input] : 1;
+static void load_targets(const search *s, int64_t group, moe_target targets[MOE_TARGETS]) {
+    const moe_quantize_column *job = s->job;
+    double inverse = 1.0 / s->super_scale;
+    for (int64_t t = 0; t < MOE_TARGETS; t++)
+        for (int d = 0; d < 4; d++) {
+            int64_t input = group * GROUP + 4 * t + d;
+            double value = job->values[input] * inverse;
+            value = fabs(value) > 1e6 ? copysign(1e6, value) : value;
+            float weight = job->importance ? job->importance[input] : 1;
+            targets[t].weights[d] = weight;
+            targets[t].pulls[d] = -2 * weight * (float)value;
+        }
+}
+
+/* A point's first coordinate rises with its byte, so the points near a target are a run of bytes.
+ * Half of them judge a nibble as well as all would. Runs start at multiples of 8, for the loads. */
+static void find_nearby(code_parameters code, const moe_target targets[MOE_TARGETS], float step,
+                        int32_t starts[MOE_TARGETS]) {
+    float bytes_per_code = 256 / (float)code.slope;
+    for (int t = 0; t < MOE_TARGETS; t++) {
+        float q = targets[t].pulls[0] / (-2 * targets[t].weights[0] * step);
+        float byte = ((q + 32.5F) * 512 - (float)code.first) * bytes_per_code;
+        int64_t start = (int64_t)byte - (MOE_NEARBY - 8) / 2;
+        starts[t] = (int32_t)moe_clamp(start, 0, MOE_POINTS - MOE_NEARBY) & ~7;
     }
 }
 
-/* Tries the nibbles around `guess`, and returns the best with its bytes. */
-static int search_group(const moe_quantize_column *job, const moe_codebook *book,
-                        const moe_targets *targets, int guess, uint8_t bytes[16]) {
-    float least = INFINITY;
-    int best = 0;
-    for (int nibble = guess > 0 ? guess - 1 : 0; nibble <= guess + 1 && nibble <= 15; nibble++) {
-        uint8_t chosen[16];
-        float error = job->kernels->nearest(book, targets, (float)nibble, chosen);
-        if (error < least) {
-            least = error;
-            best = nibble;
-            memcpy(bytes, chosen, sizeof chosen);
+typedef struct choice {
+    int nibble;
+    float error; /* less that of zeros */
+} choice;
+
+/* Tries the nibbles from just below `guess`. An outlier or an important input can put the best far
+ * above, so it climbs for as long as the last one tried is the best. */
+static choice choose_nibble(const search *s, int candidate, const moe_target *targets, int guess) {
+    choice best = {0, 0};
+    int first = guess - 1, last;
+    do {
+        first = (int)moe_clamp(first, 0, LAST_NIBBLE + 1 - MOE_RUNGS);
+        last = first + MOE_RUNGS - 1;
+        float sums[MOE_RUNGS];
+        int32_t starts[MOE_TARGETS];
+        find_nearby(candidates[candidate], targets, (float)(first + last) / 2, starts);
+        s->job->kernels->codebook.ladder(&s->books[candidate], targets, starts, (float)first, sums);
+        for (int nibble = first; nibble <= last; nibble++) {
+            float error = (float)nibble * sums[nibble - first];
+            if (error < best.error)
+                best = (choice){nibble, error};
+        }
+        first = last + 1;
+    } while (best.nibble == last && last < LAST_NIBBLE);
+    return best;
+}
+
+/* Until a group's bytes are known, their place holds the nibble that each candidate chose. */
+static uint8_t *noted_nibble(const search *s, int64_t group, int candidate) {
+    return moe_plane_byte(&s->job->matrix->parts[MOE_PART_DATA], group * MOE_TARGETS + candidate,
+                          s->job->column);
+}
+
+static int choose_candidate(const search *s) {
+    double errors[CANDIDATES] = {0};
+    for (int64_t group = 0; group < s->job->matrix->k / GROUP; group++) {
+        moe_target targets[MOE_TARGETS];
+        load_targets(s, group, targets);
+        double guess = ideal_step(s->job->values + group * GROUP) / s->super_scale;
+        choice best = {.nibble = (int)fmin(guess, LAST_NIBBLE)};
+        for (int c = 0; c < CANDIDATES; c++) {
+            best = choose_nibble(s, c, targets, best.nibble);
+            errors[c] += best.error;
+            *noted_nibble(s, group, c) = (uint8_t)best.nibble;
         }
     }
+    int best = 0;
+    for (int c = 1; c < CANDIDATES; c++)
+        best = errors[c] < errors[best] ? c : best;
     return best;
 }
 
@@ -80,35 +151,45 @@ static void store_group(const moe_quantize_column *job, int64_t group, int nibbl
     *pair = (uint8_t)(group % 2 == 0 ? nibble << 4 : *pair | nibble);
 }
 
-void moe_wint2_quantize(const moe_quantize_column *job) {
-    const moe_plane *parts = job->matrix->parts;
-    int64_t groups = job->matrix->k / GROUP;
-    moe_codebook book;
-    fill_codebook(&book, CODE_SCALE, CODE_ZP);
-    ((float *)parts[MOE_PART_CODE_SCALE].data)[job->column * parts[MOE_PART_CODE_SCALE].stride] =
-        CODE_SCALE;
-    ((float *)parts[MOE_PART_CODE_ZP].data)[job->column * parts[MOE_PART_CODE_ZP].stride] = CODE_ZP;
-
-    double widest = 0;
-    for (int64_t group = 0; group < groups; group++)
-        widest = fmax(widest, ideal_step(job->values + group * GROUP));
-    float super_scale = store_super_scale(job, widest / TOP_NIBBLE);
-
-    double along = 0, norm = 0;
-    for (int64_t group = 0; group < groups; group++) {
-        moe_targets targets;
-        uint8_t bytes[16] = {0};
-        load_targets(&targets, job, group, super_scale);
-        double guess = ideal_step(job->values + group * GROUP) / super_scale;
-        int nibble = search_group(job, &book, &targets, (int)lrint(fmin(guess, 15)), bytes);
-        store_group(job, group, nibble, bytes);
-        for (int i = 0; i < GROUP; i++) {
-            double decoded = (double)nibble * book.points[bytes[i / 4]][i % 4];
-            along += targets.weights[i % 4][i / 4] * decoded * targets.values[i % 4][i / 4];
-            norm += targets.weights[i % 4][i / 4] * decoded * decoded;
-        }
+static void store_codes(const search *s, int candidate) {
+    const moe_codebook *book = &s->books[candidate];
+    double pull = 0, norm = 0;
+    for (int64_t group = 0; group < s->job->matrix->k / GROUP; group++) {
+        moe_target targets[MOE_TARGETS];
+        uint8_t bytes[MOE_TARGETS];
+        load_targets(s, group, targets);
+        int nibble = *noted_nibble(s, group, candidate);
+        s->job->kernels->codebook.nearest(book, targets, (float)nibble, bytes);
+        store_group(s->job, group, nibble, bytes);
+        for (int d = 0; d < 4; d++)
+            for (int t = 0; t < MOE_TARGETS; t++) {
+                float decoded = (float)nibble * book->points[d][bytes[t]];
+                pull += targets[t].pulls[d] * decoded;
+                norm += targets[t].weights[d] * decoded * decoded;
+            }
     }
     /* With the codes settled, least squares gives the best super scale for them. */
-    if (along > 0)
-        store_super_scale(job, super_scale * along / norm);
+    if (pull < 0)
+        store_super_scale(s->job, s->super_scale * pull / (-2 * norm));
+}
+
+static void store_parameter(const moe_quantize_column *job, moe_part part, float value) {
+    const moe_plane *plane = &job->matrix->parts[part];
+    ((float *)plane->data)[job->column * plane->stride] = value;
+}
+
+void moe_wint2_quantize(const moe_quantize_column *job) {
+    double widest = 0;
+    for (int64_t input = 0; input < job->matrix->k; input += GROUP)
+        widest = fmax(widest, ideal_step(job->values + input));
+
+    search s;
+    s.job = job;
+    s.super_scale = store_super_scale(job, widest / TOP_NIBBLE);
+    for (int c = 0; c < CANDIDATES; c++)
+        fill_codebook(&s.books[c], candidates[c]);
+    int best = choose_candidate(&s);
+    store_codes(&s, best);
+    store_parameter(job, MOE_PART_CODE_SCALE, (float)candidates[best].slope / 256);
+    store_parameter(job, MOE_PART_CODE_ZP, (float)candidates[best].first - 0.5F);
 }

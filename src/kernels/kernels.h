@@ -9,6 +9,7 @@
 #include <moeops/experts.h>
 
 #include "core/cpu.h"
+#include "kernels/codebook.h"
 #include "kernels/kv.h"
 #include "kernels/matmul.h"
 #include "kernels/route.h"
@@ -34,17 +35,6 @@ typedef struct moe_weighted_rows {
     int64_t count;
 } moe_weighted_rows;
 
-/* 256 points in four dimensions. */
-typedef struct moe_codebook {
-    float points[256][4];
-} moe_codebook;
-
-/* Sixteen targets in four dimensions, each coordinate with a weight; indexed [dimension][target].
- */
-typedef struct moe_targets {
-    float values[4][16], weights[4][16];
-} moe_targets;
-
 typedef struct moe_kernels {
     /* To and from f32, for the floats and the fp8 types. */
     void (*load[MOE_DTYPE_COUNT])(float *to, const void *from, int64_t n);
@@ -60,14 +50,10 @@ typedef struct moe_kernels {
     /* up = act(gate, up), keeping NaN. MOE_ACT_RELU2 does not read gate. */
     void (*activate)(const moe_activation_params *params, const float *gate, float *up, int64_t n);
 
-    /* For each target, the point that is nearest once multiplied by `step`. Returns the sum of the
-     * weighted squared errors. */
-    float (*nearest)(const moe_codebook *book, const moe_targets *targets, float step,
-                     uint8_t chosen[16]);
-
     /* Copies a row to several places that will not be read soon, past the cache if the ISA can. */
     void (*stream)(void *const *to, int64_t count, const void *from, int64_t bytes);
 
+    moe_codebook_kernels codebook;
     moe_route_kernels route;
     moe_scatter_kernels scatter;
     moe_kv_kernels kv;

@@ -4,7 +4,7 @@ void moe_install_portable(moe_kernels *kernels, moe_cpu_features cpu) {
     (void)cpu;
     moe_portable_install_rows(kernels);
     moe_portable_install_matmul(kernels);
-    moe_portable_install_nearest(kernels);
+    moe_portable_install_codebook(kernels);
     moe_portable_install_route(kernels);
     moe_portable_install_scatter(kernels);
     moe_portable_install_kv(kernels);

@@ -5,7 +5,7 @@
 
 void moe_portable_install_rows(moe_kernels *kernels);
 void moe_portable_install_matmul(moe_kernels *kernels);
-void moe_portable_install_nearest(moe_kernels *kernels);
+void moe_portable_install_codebook(moe_kernels *kernels);
 void moe_portable_install_route(moe_kernels *kernels);
 void moe_portable_install_scatter(moe_kernels *kernels);
 void moe_portable_install_kv(moe_kernels *kernels);

@@ -9,7 +9,7 @@
 #define ISA_NAME(name) ISA_EXPAND(MOE_ISA, name)
 
 void ISA_NAME(install_rows)(moe_kernels *kernels);
-void ISA_NAME(install_nearest)(moe_kernels *kernels);
+void ISA_NAME(install_codebook)(moe_kernels *kernels);
 void ISA_NAME(install_route)(moe_kernels *kernels);
 void ISA_NAME(install_kv)(moe_kernels *kernels);
 void ISA_NAME(install_dense)(moe_kernels *kernels);
@@ -26,7 +26,7 @@ void ISA_NAME(install_scatter)(moe_kernels *kernels);
 
 static inline void install_shared_kernels(moe_kernels *kernels) {
     ISA_NAME(install_rows)(kernels);
-    ISA_NAME(install_nearest)(kernels);
+    ISA_NAME(install_codebook)(kernels);
     ISA_NAME(install_route)(kernels);
     ISA_NAME(install_kv)(kernels);
     ISA_NAME(install_dense)(kernels);

@@ -1,0 +1,61 @@
+/* The search of the WINT2 quantizer. */
+#include "kernels/portable/portable.h"
+
+/* Independent minima, so that a compiler can keep them in vectors. */
+#define CHAINS 16
+
+/* *rise is what each further step adds to the score. */
+MOE_INLINE float score_of(const moe_codebook *book, int p, const moe_target *target, float step,
+                          float *rise) {
+    float norm = 0, pull = 0;
+    for (int d = 0; d < 4; d++) {
+        norm += target->weights[d] * book->squares[d][p];
+        pull += target->pulls[d] * book->points[d][p];
+    }
+    *rise = norm;
+    return norm * step + pull;
+}
+
+MOE_INLINE float least_of(float *scores, int n) {
+    for (int p = CHAINS; p < n; p++)
+        scores[p] = scores[p - CHAINS] < scores[p] ? scores[p - CHAINS] : scores[p];
+    float least = INFINITY;
+    for (int p = n - CHAINS; p < n; p++)
+        least = least < scores[p] ? least : scores[p];
+    return least;
+}
+
+static void ladder(const moe_codebook *book, const moe_target targets[MOE_TARGETS],
+                   const int32_t starts[MOE_TARGETS], float step, float sums[MOE_RUNGS]) {
+    memset(sums, 0, MOE_RUNGS * sizeof *sums);
+    for (int i = 0; i < MOE_TARGETS; i++) {
+        float scores[MOE_RUNGS][MOE_NEARBY];
+        for (int p = 0; p < MOE_NEARBY; p++) {
+            float rise;
+            scores[0][p] = score_of(book, starts[i] + p, &targets[i], step, &rise);
+            for (int rung = 1; rung < MOE_RUNGS; rung++)
+                scores[rung][p] = scores[rung - 1][p] + rise;
+        }
+        for (int rung = 0; rung < MOE_RUNGS; rung++)
+            sums[rung] += least_of(scores[rung], MOE_NEARBY);
+    }
+}
+
+static void nearest(const moe_codebook *book, const moe_target targets[MOE_TARGETS], float step,
+                    uint8_t chosen[MOE_TARGETS]) {
+    for (int i = 0; i < MOE_TARGETS; i++) {
+        float scores[MOE_POINTS], rise;
+        for (int p = 0; p < MOE_POINTS; p++)
+            scores[p] = score_of(book, p, &targets[i], step, &rise);
+        /* The running minima that least_of leaves first reach the least where the scores did. */
+        float least = least_of(scores, MOE_POINTS);
+        int best = 0;
+        while (best < MOE_POINTS - 1 && scores[best] > least)
+            best++;
+        chosen[i] = (uint8_t)best;
+    }
+}
+
+void moe_portable_install_codebook(moe_kernels *kernels) {
+    kernels->codebook = (moe_codebook_kernels){ladder, nearest};
+}

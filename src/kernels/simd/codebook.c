@@ -1,0 +1,80 @@
+/* The search of the WINT2 quantizer, with a point in each lane. */
+#include "kernels/simd/vector.h"
+
+typedef struct spread_target {
+    vf weights[4], pulls[4];
+} spread_target;
+
+MOE_INLINE spread_target spread(const moe_target *target) {
+    spread_target t;
+    UNROLL
+    for (int d = 0; d < 4; d++) {
+        t.weights[d] = vf_set(target->weights[d]);
+        t.pulls[d] = vf_set(target->pulls[d]);
+    }
+    return t;
+}
+
+/* *rise is what each further step adds to the scores. */
+MOE_INLINE vf scores_from(const moe_codebook *book, int64_t p, const spread_target *t, float step,
+                          vf *rise) {
+    vf norm = t->weights[0] * vf_load(&book->squares[0][p]);
+    vf pull = t->pulls[0] * vf_load(&book->points[0][p]);
+    UNROLL
+    for (int d = 1; d < 4; d++) {
+        norm = vf_fma(t->weights[d], vf_load(&book->squares[d][p]), norm);
+        pull = vf_fma(t->pulls[d], vf_load(&book->points[d][p]), pull);
+    }
+    *rise = norm;
+    return vf_fma(norm, vf_set(step), pull);
+}
+
+/* The least lane. Negative floats order backwards as integers, and flipping them is reversible. */
+MOE_INLINE float least_lane(vf v) {
+    vi bits = (vi)v;
+    int32_t least = ~vi_largest(~(bits ^ (vi)((vu)(bits >> 31) >> 1)));
+    return moe_bits_float((uint32_t)(least < 0 ? least ^ INT32_MAX : least));
+}
+
+static void ladder(const moe_codebook *book, const moe_target targets[MOE_TARGETS],
+                   const int32_t starts[MOE_TARGETS], float step, float sums[MOE_RUNGS]) {
+    memset(sums, 0, MOE_RUNGS * sizeof *sums);
+    for (int i = 0; i < MOE_TARGETS; i++) {
+        spread_target t = spread(&targets[i]);
+        vf least[MOE_RUNGS];
+        UNROLL
+        for (int rung = 0; rung < MOE_RUNGS; rung++)
+            least[rung] = vf_set(INFINITY);
+        for (int64_t p = 0; p < MOE_NEARBY; p += LANES) {
+            vf rise, scores = scores_from(book, starts[i] + p, &t, step, &rise);
+            UNROLL
+            for (int rung = 0; rung < MOE_RUNGS; rung++) {
+                least[rung] = vf_min(least[rung], scores);
+                scores += rise;
+            }
+        }
+        UNROLL
+        for (int rung = 0; rung < MOE_RUNGS; rung++)
+            sums[rung] += least_lane(least[rung]);
+    }
+}
+
+static void nearest(const moe_codebook *book, const moe_target targets[MOE_TARGETS], float step,
+                    uint8_t chosen[MOE_TARGETS]) {
+    for (int i = 0; i < MOE_TARGETS; i++) {
+        spread_target t = spread(&targets[i]);
+        vf least = vf_set(INFINITY);
+        vi best = {0}, numbers = vi_lane_numbers();
+        for (int64_t p = 0; p < MOE_POINTS; p += LANES) {
+            vf rise, scores = scores_from(book, p, &t, step, &rise);
+            best = vi_max(best, (scores < least) & numbers);
+            least = vf_min(least, scores);
+            numbers += (int32_t)LANES;
+        }
+        chosen[i] = (uint8_t)~vi_largest((least == least_lane(least)) & ~best & 255);
+    }
+}
+
+void ISA_NAME(install_codebook)(moe_kernels *kernels) {
+    kernels->codebook = (moe_codebook_kernels){ladder, nearest};
+}
