@@ -1,0 +1,102 @@
+"""Measures how strongly a text drives each input of each expert."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from tqdm.auto import tqdm  # type: ignore[import-untyped]
+
+from . import _modules
+from ._activation import activate
+from ._modules import ExpertsModule
+from ._quantized import quantized_weights, shapes_of
+
+# A few tokens say little about an expert, so its mean starts from this many imagined ones.
+PRIOR_TOKENS = 8
+
+
+def gather_importance(
+    model: torch.nn.Module,
+    tokenizer: Any,
+    text: str,
+    *,
+    max_tokens: int = 8192,
+    context: int = 512,
+    progress: bool = True,
+) -> dict[str, torch.Tensor]:
+    """Each input's mean square, for `quantize_experts`: f32 [E, K] by the projection's name.
+
+    The first `max_tokens` of `text` go through the model, `context` at a time.
+    """
+    if max_tokens < 1 or context < 1:
+        raise ValueError(f"max_tokens is {max_tokens} and context {context}: both must be positive")
+    modules = _modules.find_experts(model)
+    for name, module in modules.items():
+        if quantized_weights(module):
+            raise ValueError(f"{name} is already quantized: gather importance first")
+        _modules.check_readable(module)
+    ids = tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"][:max_tokens]
+    if not ids:
+        raise ValueError("the text has no tokens")
+
+    tallies = {name: _Tally(module) for name, module in modules.items()}
+    body = getattr(model, "base_model", model)  # the logits are not needed
+    with ExitStack() as undo, torch.no_grad():
+        for part in model.modules():
+            undo.callback(setattr, part, "training", part.training)
+        model.eval()
+        for name, module in modules.items():
+            undo.enter_context(module.register_forward_pre_hook(tallies[name], with_kwargs=True))
+        windows = torch.split(torch.tensor([ids]), context, dim=1)
+        for window in tqdm(windows, "Calibrating", unit="window", disable=not progress):
+            body(input_ids=window, use_cache=False)
+    return {
+        f"{name}.{projection}": means.float()
+        for name, module in modules.items()
+        for projection, means in zip(
+            _modules.projections(module), tallies[name].means(), strict=True
+        )
+    }
+
+
+class _Tally:
+    """A forward hook that sums the squares of both projections' inputs."""
+
+    def __init__(self, module: ExpertsModule) -> None:
+        experts, hidden, width = shapes_of(module)["down"]
+        self.counts = torch.zeros(experts, 1, dtype=torch.float64)
+        self.first = torch.zeros(experts, hidden, dtype=torch.float64)
+        self.down = torch.zeros(experts, width, dtype=torch.float64)
+
+    def __call__(self, module: ExpertsModule, args: Any, kwargs: dict[str, Any]) -> None:
+        self.add(module, *args, **kwargs)
+
+    def add(
+        self,
+        module: ExpertsModule,
+        hidden_states: torch.Tensor,
+        top_k_index: torch.Tensor,
+        top_k_weights: torch.Tensor,
+    ) -> None:
+        first, _ = _modules.dense_weights(module, _modules.parameters(module)).values()
+        for expert in set(top_k_index.flatten().tolist()):
+            if not 0 <= expert < len(self.counts):
+                continue
+            x = hidden_states[(top_k_index == expert).any(dim=1)].float()
+            # The fused layer never shows what goes into `down`, so that is computed again.
+            bias = None if first.bias is None else first.bias[expert].float()
+            projected = torch.nn.functional.linear(x, first.data[expert].float(), bias)
+            self.counts[expert] += len(x)
+            self.first[expert] += x.square().sum(dim=0)
+            self.down[expert] += activate(module, projected).square().sum(dim=0)
+
+    def means(self) -> tuple[torch.Tensor, torch.Tensor]:
+        # A layer's experts all read the same features, so they can lend each other a prior. Their
+        # inner units are unrelated, so there the prior is that all matter alike.
+        shared = self.first.sum(dim=0) / self.counts.sum()
+        level = self.down.mean(dim=1, keepdim=True) / self.counts
+        total = self.counts + PRIOR_TOKENS
+        return (
+            (self.first + PRIOR_TOKENS * shared.where(self.counts.sum() > 0, 1)) / total,
+            (self.down + PRIOR_TOKENS * level.where(self.counts > 0, 1)) / total,
+        )

@@ -1,0 +1,121 @@
+"""Turns a model's experts into quantized ones, and back."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping
+
+import torch
+from tqdm.auto import tqdm  # type: ignore[import-untyped]
+
+from moeops import MoeError, Weight, dequantize, quantize
+
+from . import _modules
+from ._activation import recognise
+from ._modules import ExpertsModule
+from ._quantized import QuantizedWeights, origin_of, quantized_weights, shapes_of
+
+FORMATS = ("wint2", "q4_0", "q8_0")
+
+
+def quantize_experts(
+    model: torch.nn.Module,
+    format: str,
+    *,
+    importance: Mapping[str, torch.Tensor] | None = None,
+    progress: bool = True,
+) -> None:
+    """Quantizes every expert to "wint2", "q4_0" or "q8_0", and frees the originals.
+
+    `importance` comes from `gather_importance`. The model changes only once every layer is done,
+    so an error or an interrupt leaves it as it was.
+    """
+    if format.lower() not in FORMATS:
+        raise ValueError(f"format is {format!r}, but must be one of {', '.join(FORMATS)}")
+    modules = _modules.find_experts(model)
+    for name, module in modules.items():
+        _rehearse(name, module, format, importance)
+    bar = tqdm(modules.items(), f"Quantizing to {format}", unit="layer", disable=not progress)
+    with bar:
+        done = {module: _quantize(name, module, format, importance) for name, module in bar}
+    install(model, done)
+
+
+@torch.inference_mode(False)
+def dequantize_experts(model: torch.nn.Module, dtype: torch.dtype | None = None) -> None:
+    """Gives quantized experts ordinary parameters again, by default of the model's dtype."""
+    dtype = dtype or next((p.dtype for p in model.parameters()), torch.float32)
+    for module in _modules.find_experts(model).values():
+        if not (quantized := quantized_weights(module)):
+            continue
+        tensors = {}
+        for name, weight in quantized.weights.items():
+            data = _modules.to_module_order(module, name, dequantize(weight, dtype=dtype))
+            tensors[f"{name}_proj"] = (data.mT if module.is_transposed else data).contiguous()
+            if weight.bias is not None:
+                bias = _modules.to_module_order(module, name, torch.as_tensor(weight.bias))
+                tensors[f"{name}_proj_bias"] = bias.to(dtype, copy=True)
+        quantized.detach(module)
+        for name, tensor in tensors.items():
+            module.register_parameter(name, torch.nn.Parameter(tensor))
+
+
+def check_runnable(module: ExpertsModule) -> None:
+    """Raises now what the first forward would, when the originals are gone."""
+    _modules.check_supported(module)
+    recognise(module, shapes_of(module)["down"][2])
+
+
+@torch.inference_mode(False)  # the copies must work outside it too
+def install(model: torch.nn.Module, new: Mapping[ExpertsModule, QuantizedWeights]) -> None:
+    """Swaps the weights in, and lets go of the old ones' memory."""
+    # from_pretrained leaves tensors in a mapping of the checkpoint. Its pages, the experts' too,
+    # stay resident for as long as any tensor points into it.
+    if any(_is_mapped(p) for module in new for p in module.parameters()):
+        leaving = {p for module in new for p in module.parameters()}
+        for tensor in itertools.chain(model.parameters(), model.buffers()):
+            if tensor not in leaving and _is_mapped(tensor):
+                tensor.data = tensor.data.clone()
+    for module, weights in new.items():
+        weights.attach(module)
+
+
+def _is_mapped(tensor: torch.Tensor) -> bool:
+    return tensor.is_cpu and not tensor.untyped_storage().resizable()
+
+
+def _rehearse(
+    name: str, module: ExpertsModule, format: str, importance: Mapping[str, torch.Tensor] | None
+) -> None:
+    """Quantizes one output of each expert, to meet most errors before the long wait."""
+    if quantized_weights(module):
+        raise ValueError(f"{name} is already quantized")
+    _modules.check_readable(module)
+    check_runnable(module)
+    for projection, weight in _modules.dense_weights(module, _modules.parameters(module)).items():
+        _quantize_matrix(f"{name}.{projection}", weight.data[:, :1], format, importance)
+
+
+def _quantize(
+    name: str, module: ExpertsModule, format: str, importance: Mapping[str, torch.Tensor] | None
+) -> QuantizedWeights:
+    weights = {}
+    for projection, dense in _modules.dense_weights(module, _modules.parameters(module)).items():
+        source = _modules.to_bank_order(module, projection, dense.data).contiguous()
+        weight = _quantize_matrix(f"{name}.{projection}", source, format, importance)
+        if dense.bias is not None:
+            bias = _modules.to_bank_order(module, projection, dense.bias).clone()
+            weight = dataclasses.replace(weight, bias=bias)
+        weights[projection] = weight
+    return QuantizedWeights(module, weights, origin_of(module))
+
+
+def _quantize_matrix(
+    name: str, source: torch.Tensor, format: str, importance: Mapping[str, torch.Tensor] | None
+) -> Weight:
+    if importance is not None and name not in importance:
+        raise ValueError(f"importance has no entry for {name}")
+    try:
+        return quantize(source, format, importance=None if importance is None else importance[name])
+    except MoeError as error:
+        error.add_note(f"while quantizing {name}; the model is unchanged")
+        raise
