@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
+import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from . import _native
@@ -81,7 +82,7 @@ def library_of(value: object) -> Library | None:
             from . import _torch
 
             _libraries[kind] = _torch
-        elif issubclass(kind, sys.modules["numpy"].ndarray):
+        elif issubclass(kind, np.ndarray):
             from . import _numpy
 
             _libraries[kind] = _numpy

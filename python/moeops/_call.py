@@ -25,9 +25,11 @@ def _spread(view: View, itemsize: int) -> View:
 class Call:
     """`fields` holds the C arguments by name, and keeps their memory alive."""
 
-    __slots__ = ("_library", "_op", "_written", "fields")
+    __slots__ = ("_any_strides", "_library", "_op", "_written", "fields")
 
-    def __init__(self, op: str) -> None:
+    def __init__(self, op: str, *, any_strides: bool = False) -> None:
+        """`any_strides` is for an op that takes inputs whose strides are all zero."""
+        self._any_strides = any_strides
         self._op = op
         self._library: Library = _numpy
         self._written: list[tuple[Library, Any]] = []
@@ -59,12 +61,12 @@ class Call:
                 self._written.append((library, array))
         except UnfitError as unfit:
             raise self.error(f"{name} {unfit}", unfit.status) from None
-        address, _, shape, strides, _ = view
-        if any(strides) or math.prod(shape) <= 1 or not address:
+        _, _, shape, strides, _ = view
+        if any(strides) or math.prod(shape) <= 1:
             return view
         if written:
             raise self.error(f"{name} is one element, broadcast to {list(shape)}", "MOE_ERR_ALIAS")
-        return view if self._op == "masked_scatter" else _spread(view, array.itemsize)
+        return view if self._any_strides else _spread(view, array.itemsize)
 
     def follow(self, name: str, array: object) -> None:
         """Makes the outputs belong to this array's library."""

@@ -11,7 +11,7 @@ def masked_scatter(x: A, mask: Array, values: Array, *, out: A | None = None) ->
 
     `x` and `mask` broadcast against each other. `out` may be `x` itself.
     """
-    call = Call("masked_scatter")
+    call = Call("masked_scatter", any_strides=True)
     dtype = call.main("x", x)
     call.read("mask", mask)
     call.read("values", values)

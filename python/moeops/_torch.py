@@ -10,6 +10,7 @@ _DTYPES = {code: getattr(torch, name) for name, code in DTYPES.items()}
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 _CPU = torch.device("cpu")
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
+_NO_MEMORY = "has no memory of its own, as happens under torch.func's transforms"
 
 
 def _storage(tensor: torch.Tensor) -> torch.UntypedStorage:
@@ -27,17 +28,16 @@ def _storage(tensor: torch.Tensor) -> torch.UntypedStorage:
         try:
             return tensor.untyped_storage()
         except RuntimeError:
-            problem = "has no memory of its own, as happens under torch.func's transforms"
+            problem = _NO_MEMORY
     raise UnfitError(problem, "MOE_ERR_UNSUPPORTED")
 
 
 def _extent(tensor: torch.Tensor) -> int:
-    """How many elements of its storage the tensor needs."""
-    count = tensor.numel()
-    if count and not tensor.is_contiguous():
-        axes = zip(tensor.shape, tensor.stride(), strict=True)
-        count = 1 + sum((length - 1) * stride for length, stride in axes)
-    return count and count + int(tensor.storage_offset())
+    """The bytes from the first element to the end of the last, for a tensor that has some."""
+    if tensor.is_contiguous():
+        return tensor.numel() * tensor.itemsize
+    axes = zip(tensor.shape, tensor.stride(), strict=True)
+    return (1 + sum((length - 1) * stride for length, stride in axes)) * tensor.itemsize
 
 
 def view(array: torch.Tensor) -> View:
@@ -45,11 +45,15 @@ def view(array: torch.Tensor) -> View:
     code = _CODES.get(array.dtype)
     if code is None:
         raise unknown_dtype(array.dtype)
-    # Offloading and sharding free a tensor's storage, and leave its shape as it was.
-    needed = _extent(array) * array.itemsize
-    if storage.nbytes() < needed:
-        raise UnfitError(f"needs {needed} bytes, but its storage holds {storage.nbytes()}")
-    return array.data_ptr(), code, array.shape, array.stride(), storage
+    address = array.data_ptr()
+    if array.numel():
+        offset = int(array.storage_offset()) * array.itemsize
+        # Offloading and sharding free a tensor's storage, and leave its shape as it was.
+        if storage.nbytes() < (needed := offset + _extent(array)):
+            raise UnfitError(f"needs {needed} bytes, but its storage holds {storage.nbytes()}")
+        if address <= offset:  # The storage is at NULL.
+            raise UnfitError(_NO_MEMORY, "MOE_ERR_UNSUPPORTED")
+    return address, code, array.shape, array.stride(), storage
 
 
 def check_gradient(array: torch.Tensor) -> None:
@@ -70,7 +74,7 @@ def note_written(array: torch.Tensor) -> None:
 
 
 def allocate(shape: Sequence[int], dtype: int) -> tuple[torch.Tensor, View]:
-    tensor = torch.empty(shape, dtype=_DTYPES[dtype], device=_CPU)
+    tensor = torch.empty(size=shape, dtype=_DTYPES[dtype], device=_CPU)
     if type(tensor) is not torch.Tensor:  # A mode such as FakeTensorMode has made it.
         return tensor, view(tensor)
     return tensor, (tensor.data_ptr(), dtype, tensor.shape, tensor.stride(), tensor)
