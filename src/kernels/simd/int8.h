@@ -57,6 +57,21 @@ MOE_INLINE void sum_block(int8_format f, int8_unit *units, float scale) {
         units->total = scale * (float)total;
 }
 
+/* Rounds a block so that its largest magnitude becomes `level`. */
+MOE_INLINE void round_block(int8_format f, const uint8_t order[16], int8_unit *units,
+                            const float *from, float largest, int32_t level) {
+    /* A block too small for its inverse scale to be finite counts as zero. */
+    float inverse = largest > 0x1p-120F ? (float)level / largest : 0;
+    UNROLL
+    for (int64_t u = 0; u < block_of(f) / MOE_UNIT; u++) {
+        vi rounded[UNIT_VECTORS];
+        UNROLL
+        for (int64_t v = 0; v < UNIT_VECTORS; v++)
+            rounded[v] = vi_round(vf_load(from + u * MOE_UNIT + v * LANES) * inverse);
+        pack_unit(units[u].q, rounded, order);
+    }
+}
+
 /* `order`, if not NULL, says which of each 16 activations goes where. */
 MOE_INLINE void encode_int8(int8_format f, const uint8_t order[16], int8_unit *units,
                             const float *from, int64_t n) {
@@ -68,17 +83,16 @@ MOE_INLINE void encode_int8(int8_format f, const uint8_t order[16], int8_unit *u
         for (int64_t i = 0; i < block; i += LANES)
             magnitudes = vi_max(magnitudes, vi_magnitude(vf_load(from + first + i)));
         float largest = moe_bits_float((uint32_t)vi_largest(magnitudes));
-        /* A block too small for its inverse scale to be finite counts as zero. */
-        float inverse = largest > 0x1p-120F ? 127 / largest : 0;
+        int32_t level = 127;
+        round_block(f, order, units, from + first, largest, level);
+#ifdef HAS_DOT_LEVEL
         UNROLL
-        for (int64_t u = 0; u < block / MOE_UNIT; u++) {
-            vi rounded[UNIT_VECTORS];
-            UNROLL
-            for (int64_t v = 0; v < UNIT_VECTORS; v++)
-                rounded[v] = vi_round(vf_load(from + first + u * MOE_UNIT + v * LANES) * inverse);
-            pack_unit(units[u].q, rounded, order);
-        }
-        sum_block(f, units, largest * (1.0F / 127));
+        for (int64_t u = 0; u < block / MOE_UNIT; u++)
+            level = (int32_t)moe_min(level, dot_level(f, units[u].q));
+        if (level < 127)
+            round_block(f, order, units, from + first, largest, level);
+#endif
+        sum_block(f, units, largest * (1 / (float)level));
     }
 }
 
@@ -124,7 +138,6 @@ MOE_INLINE void feed_quad(int8_format f, int rows, group_sums *sums, const int8_
 }
 
 #define PANEL_INPUTS 256
-#define PANEL_COLUMNS (TILE_VECTORS * LANES)
 
 /* Decoded weights. The quads have been through dot_weights. */
 typedef struct int8_panel {
@@ -209,11 +222,7 @@ MOE_INLINE void tile(int8_format f, int rows, const int8_panel *panel, moe_range
 MOE_INLINE void multiply_panel(int8_format f, const moe_matmul_job *job, const int8_panel *panel,
                                moe_range inputs, int64_t column) {
     for (int64_t row = 0; row < job->row_count;) {
-        /* The last two tiles share their rows, since a tile of one row is slow. */
-        int64_t left = job->row_count - row;
-        int64_t count = left >= 2 * (int64_t)TILE_ROWS ? TILE_ROWS
-                        : left > TILE_ROWS             ? (left + 1) / 2
-                                                       : left;
+        int64_t count = next_tile_rows(job->row_count - row, TILE_ROWS);
         UNROLL
         for (int rows = 1; rows <= TILE_ROWS; rows++)
             if (rows == count)

@@ -22,6 +22,7 @@
  *   vf_store_sums(to, v)           four vectors' sums across their lanes, each by the same steps
  *   pack_unit                      32 lanes to int8 (int8.h)
  *   dot_run, dot_start, dot_weights, dot_step, dot_end   the integer dot product (int8.h)
+ *   dot_level, with HAS_DOT_LEVEL  optional: a level below 127 for activations that would overflow
  *   TILE_ROWS, TILE_VECTORS, FUSED_ROWS, DENSE_ROWS, DENSE_COLUMNS, EXACT_ROWS   block sizes
  *
  * This header builds the rest on those. */
@@ -29,6 +30,15 @@
 #define MOE_KERNELS_SIMD_VECTOR_H
 
 #include "kernels/simd/install.h"
+
+/* A panel is decoded weights, as wide as a register tile. */
+#define PANEL_COLUMNS (TILE_VECTORS * LANES)
+#define STRIP_PANELS (MOE_STRIP / PANEL_COLUMNS)
+
+/* The last two tiles share their rows, since a tile of one row is slow. */
+MOE_INLINE int64_t next_tile_rows(int64_t left, int64_t most) {
+    return left >= 2 * most ? most : left > most ? (left + 1) / 2 : left;
+}
 
 MOE_INLINE vi vi_load(const void *from) {
     vi v;

@@ -5,7 +5,6 @@
 #define FORMAT ((int8_format){.group = GROUP, .zero = 32, .reach = 32})
 
 #define PANEL_GROUPS 4
-#define STRIP_PANELS (MOE_STRIP / PANEL_COLUMNS)
 
 typedef struct scratch {
     wint2_columns columns;
