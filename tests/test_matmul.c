@@ -17,10 +17,9 @@ static moe_tensor exact_product(moe_tensor x, moe_tensor weights, moe_range colu
 }
 
 /* The columns start anywhere, and mostly end where the weights do. */
-static void try_shape(const weight_kind *kind, int64_t rows, int64_t n, int64_t k) {
-    size_t mark = memory_mark();
-    n = valid_n(kind, n);
-    product p = {.weight = random_weight(kind, PLAIN, 1, n, k)};
+static void try_weight(const weight_kind *kind, moe_weight weight, int64_t rows, int64_t n,
+                       int64_t k) {
+    product p = {.weight = weight};
     p.x = gaussian(TENSOR(MOE_F32, rows, k), 1);
     p.columns.begin = one_in(2) ? 0 : random_int(0, n / 2);
     p.columns.end = one_in(4) ? random_int(n / 2 + 1, n) : n;
@@ -37,7 +36,32 @@ static void try_shape(const weight_kind *kind, int64_t rows, int64_t n, int64_t 
             assert_true(same_bits(multiply(ctx, p), together));
         }
     }
+}
+
+static void try_shape(const weight_kind *kind, int64_t rows, int64_t n, int64_t k) {
+    size_t mark = memory_mark();
+    n = valid_n(kind, n);
+    try_weight(kind, random_weight(kind, PLAIN, 1, n, k), rows, n, k);
     memory_release(mark);
+}
+
+/* [K, N] with the columns `step` apart. The gaps hold NaN, and memory ends with the last weight. */
+static void try_transposed(const weight_kind *kind, int64_t step, int64_t rows, int64_t n,
+                           int64_t k) {
+    size_t mark = memory_mark();
+    moe_tensor data =
+        moe_tensor_view(NULL, kind->dtype, MOE_SHAPE(n, k), (int64_t[]){step, n * step});
+    data.data = TENSOR(kind->dtype, (n * k - 1) * step + 1).data;
+    try_weight(kind, (moe_weight){.data = gaussian(data, 1)}, rows, n, k);
+    memory_release(mark);
+}
+
+static void is_right_on_transposed_views(void) {
+    static const int64_t widths[] = {2, 9, 63, 64, 65, 128, 200};
+    for (const weight_kind *kind = weight_kinds; kind->format == MOE_FORMAT_DENSE; kind++)
+        for (int64_t step = 1; step <= 2; step++)
+            for (int i = 0; i < MOE_COUNT_OF(widths); i++)
+                try_transposed(kind, step, 1 + 2 * i, widths[i], random_int(2, 100));
 }
 
 static void is_right_up_to_every_tail(void) {
@@ -84,6 +108,33 @@ static void does_not_saturate(moe_context *ctx) {
         }
 }
 
+/* Blocks from flat to peaked, all of one sign, against the largest weights of each sign. So their
+ * sums lie on both sides of every limit of 16 bits. A step is at most 1 / 32 of the peak, so
+ * rounding moves the 62 other activations by less than 1 together. */
+static void does_not_saturate_at_any_peak(moe_context *ctx) {
+    moe_weight q8 = {MOE_FORMAT_Q8_0, .data = filled(TENSOR(MOE_U8, 1, 2, 34), VALUES(127))};
+    for (int64_t block = 0; block < 2; block++) { /* the scale is 1, which is 0x3c00 */
+        set(&q8.data, 34 * block, 0x00);
+        set(&q8.data, 34 * block + 1, 0x3c);
+    }
+    const struct {
+        moe_weight weight;
+        double value;
+    } kinds[] = {{wint2_of_code(0, 1, 1, 64), -32},
+                 {{MOE_FORMAT_Q8_0, .data = RESHAPED(q8.data, 1, 68)}, 127}};
+    for (int kind = 0; kind < MOE_COUNT_OF(kinds); kind++)
+        for (int percent = -100; percent <= 100; percent++) {
+            describe_case("%g against %d%%", kinds[kind].value, percent);
+            double rest = percent / 100.0, peak = percent < 0 ? -1 : 1;
+            product p = {.weight = kinds[kind].weight,
+                         .x = filled(TENSOR(MOE_F32, 5, 64), 1, &rest)};
+            for (int64_t i = 0; i < moe_element_count(&p.x); i += 32)
+                set(&p.x, i, peak);
+            assert_every_result(ctx, p, kinds[kind].value * (2 * peak + 62 * rest),
+                                fabs(kinds[kind].value));
+        }
+}
+
 static moe_tensor rows_with_an_outlier(void) {
     moe_tensor x = filled(TENSOR(MOE_F32, 17, 64), VALUES(1));
     for (int64_t r = 0; r < 17; r++)
@@ -127,7 +178,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(is_right_up_to_every_tail),
         TEST(is_right_at_its_limits),
+        TEST(is_right_on_transposed_views),
         TEST_BACKENDS(does_not_saturate),
+        TEST_BACKENDS(does_not_saturate_at_any_peak),
         TEST_BACKENDS(keeps_small_values_beside_an_outlier),
         TEST_BACKENDS(scales_nearly_empty_blocks),
     };

@@ -125,7 +125,9 @@ static void set_part(moe_projection *projection, int part, const moe_tensor *t, 
                     full.strides[ndim - 1]};
     projection->expert_bytes[part] = full.strides[0] * moe_element_size(t->dtype);
     if (ndim == 3 && full.strides[2] != 1)
-        projection->layout = MOE_LAYOUT_OTHER;
+        projection->layout = full.strides[1] == 1 || full.strides[1] == 2
+                                 ? projection->first.format->transposed_layout
+                                 : MOE_LAYOUT_OTHER;
 }
 
 static bool check_part(moe_call *call, const moe_weight *weight, int part, bool written,

@@ -37,5 +37,6 @@ const moe_format_info moe_dense_format = {
     .block_length = 1,
     .layouts =
         {[MOE_F32] = MOE_LAYOUT_F32, [MOE_F16] = MOE_LAYOUT_F16, [MOE_BF16] = MOE_LAYOUT_BF16},
+    .transposed_layout = MOE_LAYOUT_TRANSPOSED,
     .decode = decode,
 };

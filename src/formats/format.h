@@ -39,6 +39,7 @@ typedef struct moe_format_info {
 
     /* For each dtype of `data`, its layout when the last axes have stride 1. */
     moe_layout layouts[MOE_DTYPE_COUNT];
+    moe_layout transposed_layout; /* when instead the axis before has stride 1 or 2 */
 
     /* out[(n - columns.begin) * out_stride + i - inputs.begin] = the weight from input i to column
      * n, at any strides. `inputs` is whole blocks. */

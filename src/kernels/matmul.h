@@ -38,13 +38,15 @@ static inline float moe_plane_float(const moe_plane *plane, int64_t i) {
     return moe_load_float(plane->dtype, plane->data, i * plane->stride);
 }
 
-/* The arrangements of weights that a backend may have kernels for. In each, the last axis of every
- * matrix part has stride 1. Anything else is decoded by its format and multiplied as F32. */
+/* The arrangements of weights that a backend may have kernels for. Unless it says otherwise, the
+ * last axis of every matrix part has stride 1. Anything else is decoded by its format and
+ * multiplied as F32. */
 typedef enum moe_layout {
     MOE_LAYOUT_OTHER,
     MOE_LAYOUT_F32,
     MOE_LAYOUT_F16,
     MOE_LAYOUT_BF16,
+    MOE_LAYOUT_TRANSPOSED, /* any float, whose N axis has stride 1 or 2 */
     MOE_LAYOUT_WINT2,
     MOE_LAYOUT_Q8_0,
     MOE_LAYOUT_Q4_0,

@@ -7,6 +7,7 @@
 #ifndef MOE_KERNELS_SIMD_BLOCKS_H
 #define MOE_KERNELS_SIMD_BLOCKS_H
 
+#include "kernels/simd/float_panel.h"
 #include "kernels/simd/int8.h"
 
 #define PANEL_BYTES ((int64_t)PANEL_INPUTS / BLOCK_INPUTS * BLOCK_BYTES)
@@ -69,6 +70,7 @@ MOE_INLINE void emit_group(int rows, sink *to, size_t unit, int half, const vu *
 
 typedef struct scratch {
     int8_panel panel;
+    float_panel floats;
     uint8_t edge[LANES][PANEL_BYTES];
 } scratch;
 
@@ -128,16 +130,53 @@ __attribute__((noinline)) static void decode_panel(const moe_matmul_job *job, in
                    inputs, 0, &to);
 }
 
-__attribute__((noinline)) static void run_tiled(const moe_matmul_job *job) {
-    const scratch *memory = job->scratch;
+/* The unit that starts `first` inputs into the panel, as floats. */
+MOE_INLINE void widen_unit(const int8_panel *panel, int64_t first, float_panel *to) {
+    const int group = FORMAT.group;
+    /* A byte of a panel is q plus this. */
+    const vu8 added = (vu8)dot_weights(FORMAT, (vi){0});
+    UNROLL
+    for (int64_t quad = 0; quad < MOE_UNIT / 4; quad++) {
+        int64_t index = first / group + quad * 4 / group;
+        UNROLL
+        for (int v = 0; v < TILE_VECTORS; v++) {
+            vu bytes = (vu)((vu8)panel->quads[first / 4 + quad][v] - added);
+            UNROLL
+            for (int i = 0; i < 4; i++) {
+                vf q = vf_from_int((vi)(bytes >> 8 * i & 255) - FORMAT.zero);
+                vf scale = panel->scales[index][v];
+                to->weights[4 * quad + i][v] =
+                    FORMAT.has_offset ? vf_fma(q, scale, panel->offsets[index][v]) : q * scale;
+            }
+        }
+    }
+}
+
+MOE_INLINE void run_panels(moe_precision precision, const moe_matmul_job *job) {
+    scratch *memory = job->scratch;
     int64_t k = job->matrix->k;
     moe_clear_results(job);
     for (int64_t column = 0; column < job->columns; column += PANEL_COLUMNS)
         for (int64_t first = 0; first < k; first += PANEL_INPUTS) {
             moe_range inputs = {first, moe_min(first + PANEL_INPUTS, k)};
             decode_panel(job, column, inputs);
-            multiply_panel(FORMAT, job, &memory->panel, inputs, column);
+            if (precision == MOE_PRECISION_FAST) {
+                multiply_panel(FORMAT, job, &memory->panel, inputs, column);
+                continue;
+            }
+            for (int64_t input = first; input < inputs.end; input += MOE_UNIT) {
+                widen_unit(&memory->panel, input - first, &memory->floats);
+                ISA_NAME(multiply_floats)(job, &memory->floats, input, column);
+            }
         }
+}
+
+__attribute__((noinline)) static void run_tiled(const moe_matmul_job *job) {
+    run_panels(MOE_PRECISION_FAST, job);
+}
+
+static void run_exact(const moe_matmul_job *job) {
+    run_panels(MOE_PRECISION_EXACT, job);
 }
 
 static void run(const moe_matmul_job *job) {
@@ -155,6 +194,7 @@ static void encode(void *to, const float *from, int64_t n) {
 
 static inline void install_blocks(moe_kernels *kernels, moe_layout layout) {
     kernels->matmul[MOE_PRECISION_FAST][layout] = (moe_matmul){encode, sizeof(int8_unit), run};
+    kernels->matmul[MOE_PRECISION_EXACT][layout] = moe_f32_matmul(kernels, run_exact);
 }
 
 /* For the decoders */

@@ -13,6 +13,7 @@ void ISA_NAME(install_codebook)(moe_kernels *kernels);
 void ISA_NAME(install_route)(moe_kernels *kernels);
 void ISA_NAME(install_kv)(moe_kernels *kernels);
 void ISA_NAME(install_dense)(moe_kernels *kernels);
+void ISA_NAME(install_transposed)(moe_kernels *kernels);
 void ISA_NAME(install_wint2)(moe_kernels *kernels);
 void ISA_NAME(install_wint2_exact)(moe_kernels *kernels);
 void ISA_NAME(install_q8_0)(moe_kernels *kernels);
@@ -30,6 +31,7 @@ static inline void install_shared_kernels(moe_kernels *kernels) {
     ISA_NAME(install_route)(kernels);
     ISA_NAME(install_kv)(kernels);
     ISA_NAME(install_dense)(kernels);
+    ISA_NAME(install_transposed)(kernels);
     ISA_NAME(install_wint2)(kernels);
     ISA_NAME(install_wint2_exact)(kernels);
     ISA_NAME(install_q8_0)(kernels);

@@ -1,0 +1,77 @@
+/* Float weights stored as [K, N], whose columns lie side by side or, as in GPT-OSS, in every other
+ * place. A tile is one unit of inputs of one strip. Tiles are taken across the job's columns and
+ * then down, which is nearly the order of memory. */
+#include "kernels/simd/float_panel.h"
+
+/* How many tiles ahead of the work the prefetching runs. */
+#define PREFETCH_TILES 2
+
+/* LANES weights, `step` elements apart. With a step of 2 it reads one element past the last. */
+MOE_INLINE vf load_weights(moe_dtype dtype, int64_t step, const void *row, int64_t column) {
+    if (step == 1)
+        return vf_load_as(dtype, row, column);
+    if (dtype == MOE_BF16)
+        return (vf)((vu)vi_load((const uint16_t *)row + 2 * column) << 16);
+    return vf_evens(vf_load_as(dtype, row, 2 * column), vf_load_as(dtype, row, 2 * column + LANES));
+}
+
+MOE_INLINE void decode_tile(moe_dtype dtype, int64_t step, const moe_matmul_job *job, int64_t input,
+                            int64_t column, int64_t ahead) {
+    const moe_plane *data = &job->matrix->parts[MOE_PART_DATA];
+    const int64_t size = moe_element_size(dtype), stride = data->stride * size;
+    float_panel *panels = job->scratch;
+    int64_t depth = moe_min(MOE_UNIT, job->matrix->k - input);
+    int64_t left = job->matrix->n - job->first - column;
+    const char *first = (char *)data->data + input * stride + (job->first + column) * step * size;
+    if (depth < MOE_UNIT)
+        memset(panels, 0, STRIP_PANELS * sizeof *panels);
+    for (int64_t i = 0; i < depth; i++) {
+        const char *row = first + i * stride;
+        vf edge[2 * MOE_STRIP / LANES];
+        UNROLL
+        for (int64_t byte = 0; byte < MOE_STRIP * step * size; byte += MOE_CACHE_LINE)
+            moe_prefetch(moe_hint_address(row, ahead), byte);
+        if (left < MOE_STRIP + step - 1) {
+            memset(edge, 0, (size_t)(MOE_STRIP * step * size));
+            row = memcpy(edge, row, (size_t)(((left - 1) * step + 1) * size));
+        }
+        UNROLL
+        for (int64_t v = 0; v < MOE_STRIP / LANES; v++)
+            panels[v / TILE_VECTORS].weights[i][v % TILE_VECTORS] =
+                load_weights(dtype, step, row, v * LANES);
+    }
+}
+
+MOE_INLINE void multiply(moe_dtype dtype, int64_t step, const moe_matmul_job *job) {
+    const float_panel *panels = job->scratch;
+    const int64_t size = moe_element_size(dtype);
+    int64_t strips = moe_ceil_div(job->columns, MOE_STRIP);
+    /* Unsigned, since a hint's offset may wrap. */
+    uint64_t down = (uint64_t)(job->matrix->parts[MOE_PART_DATA].stride * size) * MOE_UNIT;
+    for (int64_t input = 0; input < job->matrix->k; input += MOE_UNIT)
+        for (int64_t strip = 0; strip < strips; strip++) {
+            int64_t upcoming = strip + PREFETCH_TILES, column = strip * MOE_STRIP;
+            uint64_t across = (uint64_t)((upcoming % strips - strip) * MOE_STRIP * step * size);
+            decode_tile(dtype, step, job, input, column,
+                        (int64_t)((uint64_t)(upcoming / strips) * down + across));
+            for (int64_t p = 0; p < STRIP_PANELS; p++)
+                ISA_NAME(multiply_floats)(job, &panels[p], input, column + p * PANEL_COLUMNS);
+        }
+}
+
+static void run(const moe_matmul_job *job) {
+    const moe_plane *data = &job->matrix->parts[MOE_PART_DATA];
+    moe_clear_results(job);
+    UNROLL
+    for (moe_dtype dtype = MOE_F32; dtype <= MOE_BF16; dtype++) {
+        if (dtype == data->dtype && data->row_stride == 1)
+            multiply(dtype, 1, job);
+        if (dtype == data->dtype && data->row_stride == 2)
+            multiply(dtype, 2, job);
+    }
+}
+
+void ISA_NAME(install_transposed)(moe_kernels *kernels) {
+    for (int precision = 0; precision < MOE_PRECISION_COUNT; precision++)
+        kernels->matmul[precision][MOE_LAYOUT_TRANSPOSED] = moe_f32_matmul(kernels, run);
+}
