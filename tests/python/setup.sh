@@ -5,6 +5,8 @@ source "$(dirname "${BASH_SOURCE[0]}")/../../examples/setup.sh"
 
 venv=$builds/build-python
 dist=$builds/build-dist
+# uv installs no bytecode, and without any, every test process would compile PyTorch anew.
+unset PYTHONDONTWRITEBYTECODE
 
 require_python_headers() {
     require python3
