@@ -1,6 +1,5 @@
 /* AVX2 has no expand, so a table turns eight bits into a shuffle and a blend. */
 #include "kernels/avx2/isa.h"
-#include "kernels/scatter_loops.h"
 #include "kernels/scatter_routes.h"
 #include "kernels/simd/vector.h"
 
@@ -48,34 +47,4 @@ static inline uint64_t pack_word(const uint8_t *mask) {
     return ~(zero_bytes(mask) | zero_bytes(mask + VECTOR_BYTES) << VECTOR_BYTES);
 }
 
-static int64_t pack(uint64_t *bits, const uint8_t *mask, int64_t n) {
-    return pack_with(pack_word, bits, mask, n);
-}
-
-static void expand_1(void *out, const void *x, const void *values, const uint64_t *bits,
-                     int64_t n) {
-    expand_with(step_1, 16, 1, out, x, values, bits, n);
-}
-
-static void expand_2(void *out, const void *x, const void *values, const uint64_t *bits,
-                     int64_t n) {
-    expand_with(step_2, 8, 2, out, x, values, bits, n);
-}
-
-static void expand_4(void *out, const void *x, const void *values, const uint64_t *bits,
-                     int64_t n) {
-    expand_with(step_4, 8, 4, out, x, values, bits, n);
-}
-
-static void expand_8(void *out, const void *x, const void *values, const uint64_t *bits,
-                     int64_t n) {
-    expand_with(step_8, 4, 8, out, x, values, bits, n);
-}
-
-void ISA_NAME(install_scatter)(moe_kernels *kernels) {
-    kernels->scatter.pack = pack;
-    kernels->scatter.expand[1] = expand_1;
-    kernels->scatter.expand[2] = expand_2;
-    kernels->scatter.expand[4] = expand_4;
-    kernels->scatter.expand[8] = expand_8;
-}
+#include "kernels/scatter_steps.h"

@@ -1,8 +1,6 @@
 /* tbx moves the bytes that a route names, and keeps those whose route is out of range. */
 #include "kernels/neon/isa.h"
-#include "kernels/scatter_loops.h"
 #include "kernels/scatter_routes.h"
-#include "kernels/simd/install.h"
 
 MOE_INLINE void move_lanes(uint8_t size, void *out, const void *x, const void *values,
                            uint64_t bits) {
@@ -42,34 +40,4 @@ static inline uint64_t pack_word(const uint8_t *mask) {
     return vgetq_lane_u64((uint64x2_t)vpaddq_u8(sums, sums), 0);
 }
 
-static int64_t pack(uint64_t *bits, const uint8_t *mask, int64_t n) {
-    return pack_with(pack_word, bits, mask, n);
-}
-
-static void expand_1(void *out, const void *x, const void *values, const uint64_t *bits,
-                     int64_t n) {
-    expand_with(step_1, 16, 1, out, x, values, bits, n);
-}
-
-static void expand_2(void *out, const void *x, const void *values, const uint64_t *bits,
-                     int64_t n) {
-    expand_with(step_2, 8, 2, out, x, values, bits, n);
-}
-
-static void expand_4(void *out, const void *x, const void *values, const uint64_t *bits,
-                     int64_t n) {
-    expand_with(step_4, 4, 4, out, x, values, bits, n);
-}
-
-static void expand_8(void *out, const void *x, const void *values, const uint64_t *bits,
-                     int64_t n) {
-    expand_with(step_8, 2, 8, out, x, values, bits, n);
-}
-
-void ISA_NAME(install_scatter)(moe_kernels *kernels) {
-    kernels->scatter.pack = pack;
-    kernels->scatter.expand[1] = expand_1;
-    kernels->scatter.expand[2] = expand_2;
-    kernels->scatter.expand[4] = expand_4;
-    kernels->scatter.expand[8] = expand_8;
-}
+#include "kernels/scatter_steps.h"
