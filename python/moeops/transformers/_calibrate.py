@@ -20,7 +20,7 @@ def gather_importance(
     tokenizer: Any,
     text: str,
     *,
-    max_tokens: int = 8192,
+    max_tokens: int = 4096,
     context: int = 512,
     progress: bool = True,
 ) -> dict[str, torch.Tensor]:
