@@ -125,12 +125,20 @@ static void destroy(contender *base) {
     free(self);
 }
 
+/* The same [E, N, K] shape, with the memory read as [E, K, N]. */
+static void transpose(moe_tensor *data) {
+    data->strides[1] = 1;
+    data->strides[2] = data->shape[1];
+}
+
 void set_up_moeops(entry *e, const entry_setup *setup) {
     const layer_shape *shape = setup->shape;
     bool exact = strcmp(e->variant, "exact") == 0, ffn_alone = strcmp(e->variant, "ffn") == 0;
     bool serial = strcmp(e->variant, "serial") == 0;
-    if (e->variant[0] && !exact && !ffn_alone && !serial)
-        die("moeops has no variant \"%s\"; it has exact, ffn and serial", e->variant);
+    bool transposed = e->float_weights && strcmp(e->variant, "transposed") == 0;
+    if (e->variant[0] && !exact && !ffn_alone && !serial && !transposed)
+        die("moeops has no variant \"%s\"; it has exact, ffn, serial and, for floats, transposed",
+            e->variant);
     ours *self = allocate(1, sizeof *self);
     self->shape = shape;
     moe_context_options one = {.threads = 1, .backend = moe_context_backend(setup->ctx)};
@@ -144,6 +152,10 @@ void set_up_moeops(entry *e, const entry_setup *setup) {
     bank->gate_up =
         random_weight(setup->ctx, e->format, shape->experts, 2 * shape->width, shape->hidden);
     bank->down = random_weight(setup->ctx, e->format, shape->experts, shape->hidden, shape->width);
+    if (transposed) {
+        transpose(&bank->gate_up.data);
+        transpose(&bank->down.data);
+    }
     double bytes = (double)(moe_weight_bytes(&bank->gate_up) + moe_weight_bytes(&bank->down));
     self->copies = copies_of(bytes);
     for (int copy = 0; copy < self->copies; copy++) {

@@ -3,8 +3,22 @@
  * then down, which is nearly the order of memory. */
 #include "kernels/simd/float_panel.h"
 
-/* How many tiles ahead of the work the prefetching runs. */
-#define PREFETCH_TILES 2
+/* Prefetching runs one unit of inputs ahead of the work, along each row in turn, which memory
+ * serves much faster than the order of the tiles. */
+typedef struct prefetcher {
+    const void *row;
+    int64_t strip, strips;
+} prefetcher;
+
+MOE_INLINE void prefetch_strip(prefetcher *ahead, int64_t strip_bytes, int64_t stride) {
+    UNROLL
+    for (int64_t byte = 0; byte < strip_bytes; byte += MOE_CACHE_LINE)
+        moe_prefetch(ahead->row, ahead->strip * strip_bytes + byte);
+    if (++ahead->strip == ahead->strips) {
+        moe_prefetch(ahead->row, ahead->strips * strip_bytes - 1); /* if the row is not aligned */
+        *ahead = (prefetcher){moe_hint_address(ahead->row, stride), 0, ahead->strips};
+    }
+}
 
 /* LANES weights, `step` elements apart. With a step of 2 it reads one element past the last. */
 MOE_INLINE vf load_weights(moe_dtype dtype, int64_t step, const void *row, int64_t column) {
@@ -16,7 +30,7 @@ MOE_INLINE vf load_weights(moe_dtype dtype, int64_t step, const void *row, int64
 }
 
 MOE_INLINE void decode_tile(moe_dtype dtype, int64_t step, const moe_matmul_job *job, int64_t input,
-                            int64_t column, int64_t ahead) {
+                            int64_t column, prefetcher *ahead) {
     const moe_plane *data = &job->matrix->parts[MOE_PART_DATA];
     const int64_t size = moe_element_size(dtype), stride = data->stride * size;
     float_panel *panels = job->scratch;
@@ -28,9 +42,7 @@ MOE_INLINE void decode_tile(moe_dtype dtype, int64_t step, const moe_matmul_job 
     for (int64_t i = 0; i < depth; i++) {
         const char *row = first + i * stride;
         vf edge[2 * MOE_STRIP / LANES];
-        UNROLL
-        for (int64_t byte = 0; byte < MOE_STRIP * step * size; byte += MOE_CACHE_LINE)
-            moe_prefetch(moe_hint_address(row, ahead), byte);
+        prefetch_strip(ahead, MOE_STRIP * step * size, stride);
         if (left < MOE_STRIP + step - 1) {
             memset(edge, 0, (size_t)(MOE_STRIP * step * size));
             row = memcpy(edge, row, (size_t)(((left - 1) * step + 1) * size));
@@ -44,16 +56,14 @@ MOE_INLINE void decode_tile(moe_dtype dtype, int64_t step, const moe_matmul_job 
 
 MOE_INLINE void multiply(moe_dtype dtype, int64_t step, const moe_matmul_job *job) {
     const float_panel *panels = job->scratch;
+    const moe_plane *data = &job->matrix->parts[MOE_PART_DATA];
     const int64_t size = moe_element_size(dtype);
-    int64_t strips = moe_ceil_div(job->columns, MOE_STRIP);
-    /* Unsigned, since a hint's offset may wrap. */
-    uint64_t down = (uint64_t)(job->matrix->parts[MOE_PART_DATA].stride * size) * MOE_UNIT;
+    prefetcher ahead = {moe_hint_address(moe_hint_address(data->data, job->first * step * size),
+                                         moe_saturating_mul(data->stride * size, MOE_UNIT)),
+                        0, moe_ceil_div(job->columns, MOE_STRIP)};
     for (int64_t input = 0; input < job->matrix->k; input += MOE_UNIT)
-        for (int64_t strip = 0; strip < strips; strip++) {
-            int64_t upcoming = strip + PREFETCH_TILES, column = strip * MOE_STRIP;
-            uint64_t across = (uint64_t)((upcoming % strips - strip) * MOE_STRIP * step * size);
-            decode_tile(dtype, step, job, input, column,
-                        (int64_t)((uint64_t)(upcoming / strips) * down + across));
+        for (int64_t column = 0; column < job->columns; column += MOE_STRIP) {
+            decode_tile(dtype, step, job, input, column, &ahead);
             for (int64_t p = 0; p < STRIP_PANELS; p++)
                 ISA_NAME(multiply_floats)(job, &panels[p], input, column + p * PANEL_COLUMNS);
         }
