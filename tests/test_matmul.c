@@ -74,6 +74,19 @@ static void is_right_up_to_every_tail(void) {
     }
 }
 
+/* A stride of 0 makes every column the first, whose memory has nothing before or after it. */
+static void is_right_on_a_repeated_column(void) {
+    FOR_EACH_KIND(kind) {
+        const moe_format_info *format = moe_format_at(kind->format);
+        if (format->k_major || format->interleaved_columns)
+            continue;
+        moe_weight weight = random_weight(kind, PLAIN, 1, 1, 512);
+        weight.data.shape[1] = 40;
+        weight.data.strides[1] = 0;
+        try_weight(kind, weight, 30, 40, 512);
+    }
+}
+
 /* More inputs than a panel in the kernels' scratch can hold, and the largest jobs. */
 static void is_right_at_its_limits(void) {
     FOR_EACH_KIND(kind) {
@@ -178,6 +191,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(is_right_up_to_every_tail),
         TEST(is_right_at_its_limits),
+        TEST(is_right_on_a_repeated_column),
         TEST(is_right_on_transposed_views),
         TEST_BACKENDS(does_not_saturate),
         TEST_BACKENDS(does_not_saturate_at_any_peak),

@@ -161,6 +161,21 @@ MOE_INLINE void load_columns(const uint8_t *first, int64_t stride, vu words[4]) 
     words[3] = (vu)_mm256_unpackhi_epi64(high01, high23);
 }
 
+/* Row i is loaded from 2 i bytes earlier, which puts its first two in place for a blend. The stride
+ * is at least 2, so nothing before the first row is read. */
+#define HAS_GATHER_HALVES 1
+MOE_INLINE void gather_halves(const uint8_t *first, int64_t stride, uint16_t halves[8]) {
+    __m128i rows[8];
+    UNROLL
+    for (int64_t i = 0; i < 8; i++)
+        rows[i] = _mm_loadu_si128((const void *)(first + i * stride - 2 * i));
+    __m128i low = _mm_blend_epi16(rows[0], rows[1], 0x02);
+    __m128i high = _mm_blend_epi16(rows[4], rows[5], 0x20);
+    low = _mm_blend_epi16(_mm_blend_epi16(low, rows[2], 0x04), rows[3], 0x08);
+    high = _mm_blend_epi16(_mm_blend_epi16(high, rows[6], 0x40), rows[7], 0x80);
+    _mm_storeu_si128((void *)halves, _mm_blend_epi32(low, high, 0xc));
+}
+
 MOE_INLINE void vf_store_sums(float *to, const vf v[4]) {
     __m256 first = _mm256_unpacklo_ps(v[0], v[1]) + _mm256_unpackhi_ps(v[0], v[1]);
     __m256 second = _mm256_unpacklo_ps(v[2], v[3]) + _mm256_unpackhi_ps(v[2], v[3]);

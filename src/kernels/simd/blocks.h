@@ -1,5 +1,5 @@
 /* The kernels of a format whose rows are blocks, as in GGUF. Its file defines FORMAT, BLOCK_INPUTS
- * and BLOCK_BYTES, includes this, and then defines decode_block.
+ * and BLOCK_BYTES, includes this, and then defines load_head and decode_block.
  *
  * load_columns turns LANES rows on their side, so that a lane is a column, as int8.h wants. The
  * decoder hands each group to emit_group, which either multiplies it at once or puts it in a
@@ -27,8 +27,17 @@ typedef struct sink {
     size_t vector, first; /* `first` is the block's first input within the panel */
 } sink;
 
+/* What a block needs first: its scale, and any 16 of its bytes. The way from memory to these is
+ * long, so they are loaded while the block before is multiplied. */
+typedef struct block_head {
+    vf scale;
+    vu words[4];
+} block_head;
+
+MOE_INLINE void load_head(blocks from, block_head *head);
+
 /* Emits the block's groups in order. */
-MOE_INLINE void decode_block(blocks from, int rows, sink *to);
+MOE_INLINE void decode_block(blocks from, const block_head *head, int rows, sink *to);
 
 /* words[j] = bytes offset + 4j to offset + 4j + 3 of each column's block. */
 MOE_INLINE void load_words(blocks from, int64_t offset, vu words[4]) {
@@ -74,8 +83,29 @@ typedef struct scratch {
     uint8_t edge[LANES][PANEL_BYTES];
 } scratch;
 
-/* Decodes those inputs, at most a panel's worth, of the LANES columns from `column` on. Meanwhile
- * it prefetches as many bytes of the rows that lie `ahead` columns further. */
+/* Whether those LANES columns can be read where they lie, and not from a copy. */
+MOE_INLINE bool in_place(const moe_matmul_job *job, int64_t column) {
+    return column + LANES <= job->columns &&
+           job->matrix->parts[MOE_PART_DATA].row_stride >= BLOCK_BYTES;
+}
+
+/* Hands over the head that `next` holds, and loads that of these blocks into it. Member by member,
+ * or gcc would keep both in memory. */
+MOE_INLINE void advance_head(blocks from, block_head *head, block_head *next) {
+    head->scale = next->scale;
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        head->words[i] = next->words[i];
+    load_head(from, next);
+    next->scale = (vf)vi_in_order((vi)next->scale);
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        next->words[i] = (vu)vi_in_order((vi)next->words[i]);
+}
+
+/* Decodes those inputs of the LANES columns from `column` on: at least a block, and at most a
+ * panel's worth if they are not in place. Meanwhile it prefetches as many bytes of the rows `ahead`
+ * columns further. */
 MOE_INLINE void decode_run(const moe_matmul_job *job, int64_t column, int64_t ahead,
                            moe_range inputs, int rows, sink *to) {
     const moe_plane *data = &job->matrix->parts[MOE_PART_DATA];
@@ -83,12 +113,12 @@ MOE_INLINE void decode_run(const moe_matmul_job *job, int64_t column, int64_t ah
     int64_t count = (inputs.end - inputs.begin) / BLOCK_INPUTS;
     int64_t start = (job->first + column) * data->row_stride;
     blocks from = {NULL, data->row_stride};
-    if (column + LANES <= job->columns) {
+    if (in_place(job, column)) {
         from.first = (const uint8_t *)data->data + start + skipped;
     } else {
         scratch *memory = job->scratch;
         memset(memory->edge, 0, sizeof memory->edge);
-        for (int64_t c = 0; c < job->columns - column; c++)
+        for (int64_t c = 0; c < moe_min(job->columns - column, LANES); c++)
             memcpy(memory->edge[c], moe_plane_byte(data, job->first + column + c, skipped),
                    (size_t)(count * BLOCK_BYTES));
         from = (blocks){(const uint8_t *)memory->edge, PANEL_BYTES};
@@ -96,9 +126,14 @@ MOE_INLINE void decode_run(const moe_matmul_job *job, int64_t column, int64_t ah
     /* Rows follow each other, so this reads them in the order of memory. */
     to->upcoming = moe_hint_address(moe_hint_address(data->data, start + skipped * LANES),
                                     moe_saturating_mul(ahead, data->row_stride));
+    const uint8_t *last = from.first + (count - 1) * BLOCK_BYTES;
+    block_head head, next;
+    load_head(from, &next);
     for (to->first = 0; to->first < (size_t)count * BLOCK_INPUTS; to->first += BLOCK_INPUTS) {
-        decode_block(from, rows, to);
-        from.first += BLOCK_BYTES;
+        blocks current = from;
+        from.first += moe_min(last - from.first, BLOCK_BYTES);
+        advance_head(from, &head, &next);
+        decode_block(current, &head, rows, to);
         to->upcoming = moe_hint_address(to->upcoming, LANES * BLOCK_BYTES);
         UNROLL
         for (int r = 0; r < rows; r++)
@@ -113,9 +148,10 @@ MOE_INLINE void run_fused(int rows, const moe_matmul_job *job) {
         UNROLL
         for (int r = 0; r < rows; r++)
             to.x[r] = job->rows[r];
-        for (int64_t first = 0; first < k; first += PANEL_INPUTS)
-            decode_run(job, column, LANES, (moe_range){first, moe_min(first + PANEL_INPUTS, k)},
-                       rows, &to);
+        int64_t length = in_place(job, column) ? k : PANEL_INPUTS;
+        for (int64_t first = 0; first < k; first += length)
+            decode_run(job, column, LANES, (moe_range){first, moe_min(first + length, k)}, rows,
+                       &to);
         UNROLL
         for (int r = 0; r < rows; r++)
             vf_store(job->out + r * job->out_stride + column, to.sums[r]);
@@ -209,19 +245,29 @@ MOE_INLINE vf low_f16(vu words) {
 }
 
 /* Sixteen bytes that hold inputs 0 to 15 in their low nibbles, and 16 to 31 in their high. */
-MOE_INLINE void load_nibbles(blocks from, int64_t offset, vu quads[8]) {
-    load_words(from, offset, quads);
+MOE_INLINE void split_nibbles(const vu words[4], vu quads[8]) {
     UNROLL
     for (int i = 0; i < 4; i++) {
-        quads[i + 4] = quads[i] >> 4 & LOW_NIBBLES;
-        quads[i] &= LOW_NIBBLES;
+        quads[i] = words[i] & LOW_NIBBLES;
+        quads[i + 4] = words[i] >> 4 & LOW_NIBBLES;
     }
 }
 
-MOE_INLINE vu first_word(blocks from) {
+/* The first two bytes of each column's block. */
+MOE_INLINE void load_first_halves(blocks from, uint16_t halves[LANES]) {
+#ifdef HAS_GATHER_HALVES
+    gather_halves(from.first, from.stride, halves);
+#else
     vu words[4];
     load_words(from, 0, words);
-    return words[0];
+    vi_store_u16(halves, (vi)(words[0] & 0xffff));
+#endif
+}
+
+MOE_INLINE vf first_f16(blocks from) {
+    uint16_t halves[LANES];
+    load_first_halves(from, halves);
+    return vf_load_f16(halves);
 }
 
 #endif

@@ -10,15 +10,22 @@ MOE_INLINE vf half_scale(vu exponents) {
                       (vi)((exponents + 1) << 21) & ((vi)exponents < 2));
 }
 
-MOE_INLINE void decode_block(blocks from, int rows, sink *to) {
+MOE_INLINE void load_head(blocks from, block_head *head) {
+    uint16_t halves[LANES];
+    load_first_halves(from, halves);
+    head->scale = half_scale((vu)vi_load_u16(halves) & 255);
+    load_words(from, 1, head->words);
+}
+
+MOE_INLINE void decode_block(blocks from, const block_head *head, int rows, sink *to) {
+    (void)from;
     static const uint8_t doubled[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
-    vf scale = half_scale(first_word(from) & 255);
     vu quads[8];
-    load_nibbles(from, 1, quads);
+    split_nibbles(head->words, quads);
     UNROLL
     for (int i = 0; i < 8; i++)
         quads[i] = vu8_look_up(doubled, quads[i]);
-    emit_group(rows, to, 0, 0, quads, scale, scale);
+    emit_group(rows, to, 0, 0, quads, head->scale, head->scale);
 }
 
 void ISA_NAME(install_mxfp4)(moe_kernels *kernels) {

@@ -4,11 +4,16 @@
 #define BLOCK_BYTES 18
 #include "kernels/simd/blocks.h"
 
-MOE_INLINE void decode_block(blocks from, int rows, sink *to) {
-    vf scale = low_f16(first_word(from));
+MOE_INLINE void load_head(blocks from, block_head *head) {
+    head->scale = first_f16(from);
+    load_words(from, 2, head->words);
+}
+
+MOE_INLINE void decode_block(blocks from, const block_head *head, int rows, sink *to) {
+    (void)from;
     vu quads[8];
-    load_nibbles(from, 2, quads);
-    emit_group(rows, to, 0, 0, quads, scale, scale);
+    split_nibbles(head->words, quads);
+    emit_group(rows, to, 0, 0, quads, head->scale, head->scale);
 }
 
 void ISA_NAME(install_q4_0)(moe_kernels *kernels) {

@@ -4,14 +4,19 @@
 #define BLOCK_BYTES 144
 #include "kernels/simd/blocks.h"
 
-MOE_INLINE void decode_block(blocks from, int rows, sink *to) {
-    vu head[4];
-    load_words(from, 0, head);
-    vf scale = low_f16(head[0]), offset = -low_f16(head[0] >> 16);
+MOE_INLINE void load_head(blocks from, block_head *head) {
+    load_words(from, 0, head->words);
+    head->scale = low_f16(head->words[0]);
+}
+
+MOE_INLINE void decode_block(blocks from, const block_head *head, int rows, sink *to) {
+    const vu *packed = head->words;
+    vf scale = head->scale, offset = -low_f16(packed[0] >> 16);
     /* Four groups to a word. The later four have their top two bits above those of the first. */
-    vu scales[2] = {head[1] & 0x3f3f3f3f, (head[3] & LOW_NIBBLES) | (head[1] >> 2 & 0x30303030)};
-    vu minima[2] = {head[2] & 0x3f3f3f3f,
-                    (head[3] >> 4 & LOW_NIBBLES) | (head[2] >> 2 & 0x30303030)};
+    vu scales[2] = {packed[1] & 0x3f3f3f3f,
+                    (packed[3] & LOW_NIBBLES) | (packed[1] >> 2 & 0x30303030)};
+    vu minima[2] = {packed[2] & 0x3f3f3f3f,
+                    (packed[3] >> 4 & LOW_NIBBLES) | (packed[2] >> 2 & 0x30303030)};
 
     /* 32 bytes hold one group in their low nibbles, and the next in their high. */
     for (size_t pair = 0; pair < 4; pair++) {

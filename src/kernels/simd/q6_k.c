@@ -28,13 +28,16 @@ MOE_INLINE void decode_half(blocks from, int64_t half, vf factor, const vu scale
     }
 }
 
-MOE_INLINE void decode_block(blocks from, int rows, sink *to) {
-    vu scales[4], last[4];
-    load_words(from, 192, scales);
+MOE_INLINE void load_head(blocks from, block_head *head) {
+    vu last[4];
     load_words(from, BLOCK_BYTES - 16, last);
-    vf factor = low_f16(last[3] >> 16);
+    head->scale = low_f16(last[3] >> 16);
+    load_words(from, 192, head->words);
+}
+
+MOE_INLINE void decode_block(blocks from, const block_head *head, int rows, sink *to) {
     for (int64_t half = 0; half < 2; half++)
-        decode_half(from, half, factor, scales + 2 * half, rows, to);
+        decode_half(from, half, head->scale, head->words + 2 * half, rows, to);
 }
 
 void ISA_NAME(install_q6_k)(moe_kernels *kernels) {

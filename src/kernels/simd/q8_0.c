@@ -4,15 +4,18 @@
 #define BLOCK_BYTES 34
 #include "kernels/simd/blocks.h"
 
-MOE_INLINE void decode_block(blocks from, int rows, sink *to) {
-    vf scale = low_f16(first_word(from));
+MOE_INLINE void load_head(blocks from, block_head *head) {
+    head->scale = first_f16(from);
+    load_words(from, 2, head->words);
+}
+
+MOE_INLINE void decode_block(blocks from, const block_head *head, int rows, sink *to) {
     vu quads[8];
-    load_words(from, 2, quads);
     load_words(from, 18, quads + 4);
     UNROLL
     for (int i = 0; i < 8; i++)
-        quads[i] ^= 0x80808080;
-    emit_group(rows, to, 0, 0, quads, scale, scale);
+        quads[i] = (i < 4 ? head->words[i] : quads[i]) ^ 0x80808080;
+    emit_group(rows, to, 0, 0, quads, head->scale, head->scale);
 }
 
 void ISA_NAME(install_q8_0)(moe_kernels *kernels) {

@@ -19,6 +19,7 @@
  *   vi_in_order                    its argument, computed where the source says so and no later
  *   vu8_look_up(table, indices)    for each byte, an entry of a table of 16
  *   load_columns                   16 bytes of each of LANES rows, as four vectors of words
+ *   gather_halves, with HAS_GATHER_HALVES   optional: only the first two of those bytes
  *   vf_store_sums(to, v)           four vectors' sums across their lanes, each by the same steps
  *   pack_unit                      32 lanes to int8 (int8.h)
  *   dot_run, dot_start, dot_weights, dot_step, dot_end   the integer dot product (int8.h)
