@@ -39,6 +39,13 @@ MOE_INLINE void load_head(blocks from, block_head *head);
 /* Emits the block's groups in order. */
 MOE_INLINE void decode_block(blocks from, const block_head *head, int rows, sink *to);
 
+/* Memory serves several long streams much faster than one. So the lanes of a fused kernel take
+ * columns that lie far apart, and the CPU prefetches for them. It does that badly for large blocks,
+ * which are not read in order; those, and panels, take neighbours and prefetch the next ones. */
+MOE_INLINE bool reads_streams(int rows) {
+    return rows > 0 && BLOCK_INPUTS == MOE_UNIT;
+}
+
 /* words[j] = bytes offset + 4j to offset + 4j + 3 of each column's block. */
 MOE_INLINE void load_words(blocks from, int64_t offset, vu words[4]) {
     load_columns(from.first + offset, from.stride, words);
@@ -51,7 +58,7 @@ MOE_INLINE void emit_group(int rows, sink *to, size_t unit, int half, const vu *
     const int64_t unit_bytes = LANES * BLOCK_BYTES * MOE_UNIT / BLOCK_INPUTS;
     UNROLL
     for (int64_t i = 0; i < unit_bytes; i += MOE_CACHE_LINE)
-        if (half == 0)
+        if (half == 0 && !reads_streams(rows))
             moe_prefetch(to->upcoming, (int64_t)unit * unit_bytes + i);
     if (rows == 0) {
         size_t input = to->first + unit * MOE_UNIT + (size_t)half;
@@ -103,18 +110,18 @@ MOE_INLINE void advance_head(blocks from, block_head *head, block_head *next) {
         next->words[i] = (vu)vi_in_order((vi)next->words[i]);
 }
 
-/* Decodes those inputs of the LANES columns from `column` on: at least a block, and at most a
- * panel's worth if they are not in place. Meanwhile it prefetches as many bytes of the rows `ahead`
- * columns further. */
-MOE_INLINE void decode_run(const moe_matmul_job *job, int64_t column, int64_t ahead,
+/* Decodes those inputs of LANES columns, `span` apart, from `column` on: at least a block, and at
+ * most a panel's worth if they are not in place. */
+MOE_INLINE void decode_run(const moe_matmul_job *job, int64_t column, int64_t span,
                            moe_range inputs, int rows, sink *to) {
     const moe_plane *data = &job->matrix->parts[MOE_PART_DATA];
     int64_t skipped = inputs.begin / BLOCK_INPUTS * BLOCK_BYTES;
     int64_t count = (inputs.end - inputs.begin) / BLOCK_INPUTS;
     int64_t start = (job->first + column) * data->row_stride;
-    blocks from = {NULL, data->row_stride};
+    int64_t ahead = rows > 0 ? LANES : PANEL_COLUMNS;
+    blocks from;
     if (in_place(job, column)) {
-        from.first = (const uint8_t *)data->data + start + skipped;
+        from = (blocks){(const uint8_t *)data->data + start + skipped, data->row_stride * span};
     } else {
         scratch *memory = job->scratch;
         memset(memory->edge, 0, sizeof memory->edge);
@@ -143,18 +150,29 @@ MOE_INLINE void decode_run(const moe_matmul_job *job, int64_t column, int64_t ah
 
 MOE_INLINE void run_fused(int rows, const moe_matmul_job *job) {
     int64_t k = job->matrix->k;
-    for (int64_t column = 0; column < job->columns; column += LANES) {
+    /* Odd, so that the streams do not compete for one cache set. Columns left over are neighbours.
+     */
+    int64_t stream_length = 0;
+    if (reads_streams(rows) && in_place(job, 0))
+        stream_length = (job->columns / LANES - 1) | 1;
+    for (int64_t v = 0; v * LANES < job->columns; v++) {
+        int64_t column = v < stream_length ? v : v * LANES;
+        int64_t span = v < stream_length ? stream_length : 1;
         sink to = {0};
         UNROLL
         for (int r = 0; r < rows; r++)
             to.x[r] = job->rows[r];
         int64_t length = in_place(job, column) ? k : PANEL_INPUTS;
         for (int64_t first = 0; first < k; first += length)
-            decode_run(job, column, LANES, (moe_range){first, moe_min(first + length, k)}, rows,
+            decode_run(job, column, span, (moe_range){first, moe_min(first + length, k)}, rows,
                        &to);
         UNROLL
-        for (int r = 0; r < rows; r++)
-            vf_store(job->out + r * job->out_stride + column, to.sums[r]);
+        for (int r = 0; r < rows; r++) {
+            float sums[LANES], *out = job->out + r * job->out_stride + column;
+            vf_store(sums, to.sums[r]);
+            for (int64_t lane = 0; lane < LANES; lane++)
+                out[lane * span] = sums[lane];
+        }
     }
 }
 
@@ -162,8 +180,8 @@ __attribute__((noinline)) static void decode_panel(const moe_matmul_job *job, in
                                                    moe_range inputs) {
     sink to = {.panel = &((scratch *)job->scratch)->panel};
     for (; to.vector < TILE_VECTORS; to.vector++)
-        decode_run(job, moe_min(column + (int64_t)to.vector * LANES, job->columns), PANEL_COLUMNS,
-                   inputs, 0, &to);
+        decode_run(job, moe_min(column + (int64_t)to.vector * LANES, job->columns), 1, inputs, 0,
+                   &to);
 }
 
 /* The unit that starts `first` inputs into the panel, as floats. */

@@ -5,14 +5,11 @@
  * activations are bf16 too. Otherwise they are f32. */
 #include "kernels/simd/vector.h"
 
-#ifdef HAS_BF16_DOT
-#define STEP (2 * LANES)
-#else
-#define STEP LANES
-#endif
-
 /* How far ahead of the work the prefetching runs, at least. */
 #define PREFETCH_BYTES (8 << 10)
+
+/* With more rows than this, there is a tile to prefetch each of the next columns. */
+#define FEW_ROWS ((int64_t)(DENSE_COLUMNS - 1) * DENSE_ROWS)
 
 typedef struct dense_tile {
     const void *columns[DENSE_COLUMNS], *rows[DENSE_ROWS];
@@ -21,13 +18,25 @@ typedef struct dense_tile {
 
 _Static_assert(DENSE_COLUMNS <= 4, "a row of a tile is summed as four vectors");
 
-#ifdef HAS_BF16_DOT
+/* A step takes one vector of weights as they lie, so two to a lane if they are bf16. */
+MOE_INLINE int64_t step_of(moe_dtype dtype) {
+    return dtype == MOE_BF16 ? 2 * LANES : LANES;
+}
 
-MOE_INLINE vf load_weights(moe_dtype dtype, const void *column, int64_t i, int64_t count) {
-    (void)dtype;
-    vf pairs = {0};
+MOE_INLINE vu load_pairs(const void *column, int64_t i, int64_t count) {
+    vu pairs = {0};
     memcpy(&pairs, (const uint16_t *)column + i, (size_t)count * sizeof(uint16_t));
     return pairs;
+}
+
+#ifdef HAS_BF16_DOT
+
+#define BF16_PASSES 1
+
+MOE_INLINE vf load_weights(moe_dtype dtype, const void *column, int64_t i, int64_t count,
+                           int pass) {
+    (void)dtype, (void)pass;
+    return (vf)load_pairs(column, i, count);
 }
 
 MOE_INLINE vf load_activations(const void *row, int64_t i) {
@@ -40,8 +49,24 @@ MOE_INLINE vf multiply_add(vf weights, vf activations, vf sum) {
 
 #else
 
-MOE_INLINE vf load_weights(moe_dtype dtype, const void *column, int64_t i, int64_t count) {
-    return vf_load_some(dtype, column, i, count);
+/* One operation turns a step's even bf16 weights into f32, and one its odd ones. */
+#define BF16_PASSES 2
+
+MOE_INLINE vf load_weights(moe_dtype dtype, const void *column, int64_t i, int64_t count,
+                           int pass) {
+    if (dtype != MOE_BF16)
+        return vf_load_some(dtype, column, i, count);
+    vu pairs = load_pairs(column, i, count);
+    return (vf)(pass == 0 ? pairs << 16 : pairs & 0xffff0000);
+}
+
+/* The activations of each step in that order. */
+static void encode_for_bf16(void *to, const float *from, int64_t n) {
+    for (int64_t i = 0; i < n; i += 2 * LANES) {
+        vf a = vf_load(from + i), b = vf_load(from + i + LANES);
+        vf_store((float *)to + i, vf_evens(a, b));
+        vf_store((float *)to + i + LANES, vf_evens(vf_swap_pairs(a), vf_swap_pairs(b)));
+    }
 }
 
 MOE_INLINE vf load_activations(const void *row, int64_t i) {
@@ -56,16 +81,22 @@ MOE_INLINE vf multiply_add(vf weights, vf activations, vf sum) {
 
 MOE_INLINE void multiply_step(moe_dtype dtype, int rows, dense_tile *tile, int64_t i,
                               int64_t count) {
-    vf weights[DENSE_COLUMNS];
+    const int passes = dtype == MOE_BF16 ? BF16_PASSES : 1;
     UNROLL
-    for (int c = 0; c < DENSE_COLUMNS; c++)
-        weights[c] = load_weights(dtype, tile->columns[c], i, count);
-    UNROLL
-    for (int r = 0; r < rows; r++) {
-        vf x = (vf)vi_in_order((vi)load_activations(tile->rows[r], i));
+    for (int pass = 0; pass < passes; pass++) {
+        vf weights[DENSE_COLUMNS];
+        /* Keeping the pairs for the second pass would take registers that the sums need. */
+        __asm__("" ::: "memory");
         UNROLL
         for (int c = 0; c < DENSE_COLUMNS; c++)
-            tile->sums[r][c] = multiply_add(weights[c], x, tile->sums[r][c]);
+            weights[c] = load_weights(dtype, tile->columns[c], i, count, pass);
+        UNROLL
+        for (int r = 0; r < rows; r++) {
+            vf x = (vf)vi_in_order((vi)load_activations(tile->rows[r], i + pass * LANES));
+            UNROLL
+            for (int c = 0; c < DENSE_COLUMNS; c++)
+                tile->sums[r][c] = multiply_add(weights[c], x, tile->sums[r][c]);
+        }
     }
 }
 
@@ -75,63 +106,93 @@ typedef struct prefetcher {
     int64_t pace; /* bytes for each cache line of a column that a tile goes through */
 } prefetcher;
 
+/* The tile's columns lie `span` apart. `ahead` may be NULL. */
 MOE_INLINE void multiply_tile(moe_dtype dtype, int rows, const moe_matmul_job *job, int64_t row,
-                              int64_t column, prefetcher *ahead) {
+                              int64_t column, int64_t span, prefetcher *ahead) {
     const moe_plane *data = &job->matrix->parts[MOE_PART_DATA];
-    const int64_t line = MOE_CACHE_LINE / moe_element_size(dtype);
+    const int64_t line = MOE_CACHE_LINE / moe_element_size(dtype), step = step_of(dtype);
     int64_t k = job->matrix->k, last = job->columns - 1;
     int64_t stride = data->row_stride * moe_element_size(dtype);
     dense_tile tile = {0};
     UNROLL
     for (int c = 0; c < DENSE_COLUMNS; c++) /* past the edge, the last column again */
-        tile.columns[c] = (char *)data->data + (job->first + moe_min(column + c, last)) * stride;
+        tile.columns[c] =
+            (char *)data->data + (job->first + moe_min(column + c * span, last)) * stride;
     UNROLL
     for (int r = 0; r < rows; r++)
         tile.rows[r] = job->rows[row + r];
 
-    int64_t i = 0, pace = ahead->pace;
-    const void *next = ahead->next;
+    int64_t i = 0, pace = ahead ? ahead->pace : 0;
+    const void *next = ahead ? ahead->next : NULL;
     for (; i + line <= k; i += line, next = moe_hint_address(next, pace)) {
+        if (ahead)
+            moe_prefetch(next, 0);
         UNROLL
-        for (int64_t c = 0; c < DENSE_COLUMNS; c++)
-            if (c == 0 || pace > MOE_CACHE_LINE)
-                moe_prefetch(next, c * MOE_CACHE_LINE);
-        UNROLL
-        for (int64_t j = 0; j < line; j += STEP)
-            multiply_step(dtype, rows, &tile, i + j, STEP);
+        for (int64_t j = 0; j < line; j += step)
+            multiply_step(dtype, rows, &tile, i + j, step);
     }
-    ahead->next = next;
-    for (; i < k; i += STEP)
-        multiply_step(dtype, rows, &tile, i, moe_min(STEP, k - i));
+    if (ahead)
+        ahead->next = next;
+    for (; i < k; i += step)
+        multiply_step(dtype, rows, &tile, i, moe_min(step, k - i));
 
     UNROLL
     for (int r = 0; r < rows; r++) {
         float sums[4], *out = job->out + (row + r) * job->out_stride + column;
-        vf_store_sums(column + 3 <= last ? out : sums, tile.sums[r]);
-        if (column + 3 > last)
-            memcpy(out, sums, (size_t)(last + 1 - column) * sizeof *out);
+        bool whole = span == 1 && column + 3 <= last;
+        vf_store_sums(whole ? out : sums, tile.sums[r]);
+        for (int64_t c = 0; !whole && c < DENSE_COLUMNS && column + c * span <= last; c++)
+            out[c * span] = sums[c];
+    }
+}
+
+typedef struct row_tiles {
+    int64_t count, rows, taller; /* the first `taller` have one row more */
+} row_tiles;
+
+MOE_INLINE void multiply_columns(moe_dtype dtype, const moe_matmul_job *job, row_tiles tiles,
+                                 int64_t column, int64_t span, prefetcher *ahead) {
+    for (int64_t t = 0, row = 0; t < tiles.count; t++) {
+        int64_t count = tiles.rows + (t < tiles.taller);
+        UNROLL
+        for (int rows = 1; rows <= DENSE_ROWS; rows++)
+            if (rows == count)
+                multiply_tile(dtype, rows, job, row, column, span, ahead);
+        row += count;
+    }
+}
+
+MOE_INLINE row_tiles tiles_of(const moe_matmul_job *job) {
+    int64_t count = moe_ceil_div(job->row_count, DENSE_ROWS);
+    return (row_tiles){count, job->row_count / count, job->row_count % count};
+}
+
+/* Memory serves several long streams much faster than one, and the CPU prefetches them itself. */
+MOE_INLINE void multiply_streams(moe_dtype dtype, const moe_matmul_job *job) {
+    row_tiles tiles = tiles_of(job);
+    int64_t span = moe_ceil_div(job->columns, DENSE_COLUMNS);
+    for (int64_t column = 0; column < span; column++)
+        multiply_columns(dtype, job, tiles, column, span, NULL);
+}
+
+MOE_INLINE void multiply_neighbours(moe_dtype dtype, const moe_matmul_job *job) {
+    row_tiles tiles = tiles_of(job);
+    const moe_plane *data = &job->matrix->parts[MOE_PART_DATA];
+    int64_t stride = data->row_stride * moe_element_size(dtype);
+    int64_t lead = moe_max(DENSE_COLUMNS, PREFETCH_BYTES / moe_max(stride, 1));
+    prefetcher ahead = {.pace = moe_ceil_div((int64_t)DENSE_COLUMNS * MOE_CACHE_LINE, tiles.count)};
+    for (int64_t column = 0; column < job->columns; column += DENSE_COLUMNS) {
+        ahead.next =
+            moe_hint_address(data->data, moe_saturating_mul(job->first + column + lead, stride));
+        multiply_columns(dtype, job, tiles, column, 1, &ahead);
     }
 }
 
 MOE_INLINE void multiply(moe_dtype dtype, const moe_matmul_job *job) {
-    const moe_plane *data = &job->matrix->parts[MOE_PART_DATA];
-    int64_t stride = data->row_stride * moe_element_size(dtype);
-    int64_t tiles = moe_ceil_div(job->row_count, DENSE_ROWS);
-    int64_t lead = moe_max(DENSE_COLUMNS, PREFETCH_BYTES / moe_max(stride, 1));
-    int64_t even = job->row_count / tiles, taller = job->row_count % tiles;
-    prefetcher ahead = {.pace = moe_ceil_div((int64_t)DENSE_COLUMNS * MOE_CACHE_LINE, tiles)};
-    for (int64_t column = 0; column < job->columns; column += DENSE_COLUMNS) {
-        ahead.next =
-            moe_hint_address(data->data, moe_saturating_mul(job->first + column + lead, stride));
-        for (int64_t t = 0, row = 0; t < tiles; t++) {
-            int64_t count = even + (t < taller);
-            UNROLL
-            for (int rows = 1; rows <= DENSE_ROWS; rows++)
-                if (rows == count)
-                    multiply_tile(dtype, rows, job, row, column, &ahead);
-            row += count;
-        }
-    }
+    if (job->row_count <= FEW_ROWS)
+        multiply_streams(dtype, job);
+    else
+        multiply_neighbours(dtype, job);
 }
 
 static void run_bf16(const moe_matmul_job *job) {
@@ -160,7 +221,7 @@ void ISA_NAME(install_dense)(moe_kernels *kernels) {
         moe_matmul *table = kernels->matmul[precision];
         table[MOE_LAYOUT_F32] = moe_f32_matmul(kernels, run_f32);
         table[MOE_LAYOUT_F16] = moe_f32_matmul(kernels, run_f16);
-        table[MOE_LAYOUT_BF16] = moe_f32_matmul(kernels, run_bf16);
+        table[MOE_LAYOUT_BF16] = (moe_matmul){encode_for_bf16, MOE_UNIT * sizeof(float), run_bf16};
     }
 }
 

@@ -3,21 +3,24 @@
  * then down, which is nearly the order of memory. */
 #include "kernels/simd/float_panel.h"
 
-/* Prefetching runs one unit of inputs ahead of the work, along each row in turn, which memory
- * serves much faster than the order of the tiles. */
+/* Prefetching runs one unit of inputs ahead of the work. It follows a few streams of whole rows,
+ * which memory serves much faster than the order of the tiles. */
+#define STREAMS 4
+
 typedef struct prefetcher {
-    const void *row;
+    const void *row; /* of the first stream */
     int64_t strip, strips;
 } prefetcher;
 
-MOE_INLINE void prefetch_strip(prefetcher *ahead, int64_t strip_bytes, int64_t stride) {
+/* The share that goes with input i of a tile. */
+MOE_INLINE void prefetch_strip(prefetcher *ahead, int64_t i, int64_t strip_bytes, int64_t stride) {
+    const void *row = moe_hint_address(
+        ahead->row, moe_saturating_mul(i % STREAMS * (MOE_UNIT / STREAMS), stride));
     UNROLL
     for (int64_t byte = 0; byte < strip_bytes; byte += MOE_CACHE_LINE)
-        moe_prefetch(ahead->row, ahead->strip * strip_bytes + byte);
-    if (++ahead->strip == ahead->strips) {
-        moe_prefetch(ahead->row, ahead->strips * strip_bytes - 1); /* if the row is not aligned */
+        moe_prefetch(row, ahead->strip * strip_bytes + byte);
+    if (i % STREAMS == STREAMS - 1 && ++ahead->strip == ahead->strips)
         *ahead = (prefetcher){moe_hint_address(ahead->row, stride), 0, ahead->strips};
-    }
 }
 
 /* LANES weights, `step` elements apart. With a step of 2 it reads one element past the last. */
@@ -42,7 +45,7 @@ MOE_INLINE void decode_tile(moe_dtype dtype, int64_t step, const moe_matmul_job 
     for (int64_t i = 0; i < depth; i++) {
         const char *row = first + i * stride;
         vf edge[2 * MOE_STRIP / LANES];
-        prefetch_strip(ahead, MOE_STRIP * step * size, stride);
+        prefetch_strip(ahead, i, MOE_STRIP * step * size, stride);
         if (left < MOE_STRIP + step - 1) {
             memset(edge, 0, (size_t)(MOE_STRIP * step * size));
             row = memcpy(edge, row, (size_t)(((left - 1) * step + 1) * size));
@@ -58,15 +61,17 @@ MOE_INLINE void multiply(moe_dtype dtype, int64_t step, const moe_matmul_job *jo
     const float_panel *panels = job->scratch;
     const moe_plane *data = &job->matrix->parts[MOE_PART_DATA];
     const int64_t size = moe_element_size(dtype);
-    prefetcher ahead = {moe_hint_address(moe_hint_address(data->data, job->first * step * size),
-                                         moe_saturating_mul(data->stride * size, MOE_UNIT)),
-                        0, moe_ceil_div(job->columns, MOE_STRIP)};
-    for (int64_t input = 0; input < job->matrix->k; input += MOE_UNIT)
+    const void *first = moe_hint_address(data->data, job->first * step * size);
+    for (int64_t input = 0; input < job->matrix->k; input += MOE_UNIT) {
+        prefetcher ahead = {
+            moe_hint_address(first, moe_saturating_mul(data->stride * size, input + MOE_UNIT)), 0,
+            moe_ceil_div(job->columns, MOE_STRIP)};
         for (int64_t column = 0; column < job->columns; column += MOE_STRIP) {
             decode_tile(dtype, step, job, input, column, &ahead);
             for (int64_t p = 0; p < STRIP_PANELS; p++)
                 ISA_NAME(multiply_floats)(job, &panels[p], input, column + p * PANEL_COLUMNS);
         }
+    }
 }
 
 static void run(const moe_matmul_job *job) {
