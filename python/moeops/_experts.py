@@ -37,6 +37,7 @@ def _own(call: Call, name: str, bank: Bank) -> dict[str, Weight]:
         if (value := getattr(bank, field.name)) is not None:
             path = f"{name}.{field.name}"
             weight = as_weight(call, path, value)
+            weight_fields(call, path, weight)  # An alias would hide a tangent from the checks.
             aliases = {
                 part: call.library(f"{path}.{part}", array).alias(array)
                 for part, array in weight.arrays.items()

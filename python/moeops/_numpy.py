@@ -45,6 +45,12 @@ def _strides(array: NDArray[Any]) -> tuple[int, ...]:
 
 
 def view(array: NDArray[Any]) -> View:
+    # Asking the type first spares plain arrays the import of numpy.ma.
+    if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
+        raise UnfitError(
+            "is a masked array, whose mask would be ignored; pass its filled() or its data",
+            "MOE_ERR_UNSUPPORTED",
+        )
     code = _code(array.dtype)
     return _native.address(array), code, array.shape, _strides(array), array
 

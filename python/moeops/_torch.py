@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+from torch.autograd.forward_ad import unpack_dual
 
 from ._arrays import DTYPES, UnfitError, View, unknown_dtype
 
@@ -40,8 +41,17 @@ def _extent(tensor: torch.Tensor) -> int:
     return (1 + sum((length - 1) * stride for length, stride in axes)) * tensor.itemsize
 
 
+def has_tangent(tensor: torch.Tensor) -> bool:
+    return unpack_dual(tensor).tangent is not None
+
+
 def view(array: torch.Tensor) -> View:
     storage = _storage(array)
+    if has_tangent(array):
+        raise UnfitError(
+            "has a forward-mode tangent, but there are no derivatives; detach() drops it",
+            "MOE_ERR_UNSUPPORTED",
+        )
     code = _CODES.get(array.dtype)
     if code is None:
         raise unknown_dtype(array.dtype)

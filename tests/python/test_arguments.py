@@ -10,6 +10,7 @@ import pytest
 import torch
 from package_support import both_libraries, hand_made, normal, refused
 from torch._subclasses import FakeTensorMode
+from torch.autograd import forward_ad
 
 FLOATS = ["float32", "float16", "bfloat16", "float64", "float8_e4m3fn", "float8_e5m2"]
 
@@ -124,6 +125,33 @@ def test_tensors_under_a_transform_are_refused():
         torch.vmap(read)(torch.zeros(2, 2))
     with refused("UNSUPPORTED", "no memory of its own"):
         torch.func.functionalize(lambda x: read(x[1:]))(torch.zeros(2, 2))
+
+
+def assert_refused_everywhere(x, message):
+    """As an input, an output, a source and a weight. `x` is float32 [2, 2]."""
+    for use in (
+        read,
+        fill,
+        lambda x: moeops.quantize(x, "q8_0"),
+        lambda x: moeops.Experts(moeops.Bank(up=x, down=normal(2, 2)), activation="relu2"),
+    ):
+        with refused("UNSUPPORTED", message):
+            use(x)
+
+
+def test_a_mask_is_not_ignored():
+    x = np.ma.masked_equal(np.float32([[1, 2], [3, 4]]), 2)
+    assert_refused_everywhere(x, "is a masked array")
+    assert read(x.filled(0)).tolist() == [[1, 0], [3, 4]]
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad])
+def test_a_tangent_is_not_ignored(mode):
+    with forward_ad.dual_level(), mode():
+        x = forward_ad.make_dual(torch.ones(2, 2), torch.ones(2, 2))
+        assert_refused_everywhere(x, "has a forward-mode tangent")
+        assert read(x.detach()).tolist() == [[1, 1], [1, 1]]
 
 
 def test_outputs_are_real_tensors_on_the_cpu():

@@ -21,6 +21,7 @@ from tiny_models import (
     make_model,
     randomize,
 )
+from torch.autograd import forward_ad
 from torch.multiprocessing.reductions import StorageWeakRef
 from transformers import AutoModelForCausalLM
 from transformers.activations import ACT2FN
@@ -254,6 +255,18 @@ def test_inference_works_with_autograd_on_until_a_gradient_is_wanted(trained):
         output.sum().backward()
 
 
+@pytest.mark.parametrize("dual", ["x", "weights", "down_proj"])
+def test_a_forward_mode_tangent_is_refused(dual):
+    module = custom_experts()
+    x, ids, weights = routed_tokens()
+    given = {"x": x, "weights": weights, "down_proj": module.down_proj}
+    with forward_ad.dual_level():
+        given[dual] = forward_ad.make_dual(given[dual], torch.ones_like(given[dual]))
+        arguments = given.pop("x"), ids, given.pop("weights")
+        with pytest.raises(RuntimeError, match="no forward-mode derivatives"):
+            torch.func.functional_call(module, given, arguments)
+
+
 def test_what_comes_after_the_experts_can_be_trained():
     model = make_model().requires_grad_(False).train()
     model.lm_head.requires_grad_(True)
@@ -262,10 +275,13 @@ def test_what_comes_after_the_experts_can_be_trained():
 
 
 def test_under_torch_compile():
-    model = make_model()
+    model = make_model(num_hidden_layers=1)
     assert error(logits(torch.compile(model, backend="eager")), logits(model)) < 1e-6
 
 
-def test_an_unknown_precision_is_refused():
+@pytest.mark.parametrize("choice", ["high", None, torch.int8])
+def test_an_unknown_precision_or_format_is_refused(choice):
     with pytest.raises(ValueError, match="'fast' or 'exact'"):
-        set_precision(make_model(), "high")
+        set_precision(make_model(), choice)
+    with pytest.raises(ValueError, match="one of wint2, q4_0, q8_0"):
+        quantize_experts(make_model(), choice)

@@ -241,3 +241,15 @@ def test_calibration_leaves_the_model_as_it_was():
         gather_importance(model, tokenizer, "")
     with pytest.raises(ValueError, match="positive"):
         gather_importance(model, tokenizer, "1", context=0)
+
+
+def test_a_batch_of_texts_is_refused():
+    with pytest.raises(TypeError, match="text is of type list, but must be one string"):
+        gather_importance(make_model(), None, ["one", "two"])
+
+
+def test_biases_are_decoded_to_a_dtype_given_by_name():
+    model = make_model("gpt_oss")
+    quantize_experts(model, "q8_0", progress=False)
+    dequantize_experts(model, "bfloat16")
+    assert {p.dtype for m in experts_of(model).values() for p in m.parameters()} == {torch.bfloat16}

@@ -28,6 +28,8 @@ def gather_importance(
 
     The first `max_tokens` of `text` go through the model, `context` at a time.
     """
+    if not isinstance(text, str):
+        raise TypeError(f"text is of type {type(text).__name__}, but must be one string")
     if max_tokens < 1 or context < 1:
         raise ValueError(f"max_tokens is {max_tokens} and context {context}: both must be positive")
     modules = _modules.find_experts(model)

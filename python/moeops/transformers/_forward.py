@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 import torch
 
 from moeops import Bank, Experts, layer
+from moeops._torch import has_tangent
 
 from . import _modules
 from ._activation import activation_key, recognise
@@ -33,7 +34,7 @@ _plans: WeakKeyDictionary[torch.nn.Module, _Plan] = WeakKeyDictionary()
 
 def set_precision(model: torch.nn.Module, precision: str) -> None:
     """Chooses "fast", the default, which may round activations, or "exact", which keeps f32."""
-    if precision.lower() not in ("fast", "exact"):
+    if str(precision).lower() not in ("fast", "exact"):
         raise ValueError(f"precision is {precision!r}, but must be 'fast' or 'exact'")
     for module in _modules.find_experts(model).values():
         module.moeops_precision = precision.lower()
@@ -46,13 +47,14 @@ def experts_forward(
     top_k_index: torch.Tensor,
     top_k_weights: torch.Tensor,
 ) -> torch.Tensor:
-    if torch.is_grad_enabled():
-        inputs = (hidden_states, top_k_weights, *module.parameters())
-        if any(tensor.requires_grad for tensor in inputs):
-            if module.training:
-                raise RuntimeError(_NO_BACKWARD)
-            out: torch.Tensor = _ForwardOnly.apply(module, top_k_index, *inputs)
-            return out
+    inputs = (hidden_states, top_k_weights, *module.parameters())
+    if any(map(has_tangent, inputs)):
+        raise RuntimeError("moeops has no forward-mode derivatives, but was given a tangent")
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):
+        if module.training:
+            raise RuntimeError(_NO_BACKWARD)
+        out: torch.Tensor = _ForwardOnly.apply(module, top_k_index, *inputs)
+        return out
     return _run(module, hidden_states, top_k_index, top_k_weights)
 
 

@@ -29,7 +29,7 @@ def quantize_experts(
     `importance` comes from `gather_importance`. The model changes only once every layer is done,
     so an error or an interrupt leaves it as it was.
     """
-    if format.lower() not in FORMATS:
+    if str(format).lower() not in FORMATS:
         raise ValueError(f"format is {format!r}, but must be one of {', '.join(FORMATS)}")
     modules = _modules.find_experts(model)
     for name, module in modules.items():
@@ -53,7 +53,7 @@ def dequantize_experts(model: torch.nn.Module, dtype: torch.dtype | None = None)
             tensors[f"{name}_proj"] = (data.mT if module.is_transposed else data).contiguous()
             if weight.bias is not None:
                 bias = _modules.to_module_order(module, name, torch.as_tensor(weight.bias))
-                tensors[f"{name}_proj_bias"] = bias.to(dtype, copy=True)
+                tensors[f"{name}_proj_bias"] = bias.to(data.dtype, copy=True)
         quantized.detach(module)
         for name, tensor in tensors.items():
             module.register_parameter(name, torch.nn.Parameter(tensor))
