@@ -4,6 +4,7 @@ docs/transformers.md specifies the file. This module needs safetensors and PyTor
 framework whose tensors safetensors maps rather than reads.
 """
 
+import contextlib
 import json
 import os
 import shutil
@@ -50,6 +51,11 @@ def save(
     notes: Mapping[str, str] | None = None,
 ) -> None:
     """Saves named weights, and `notes` of your own. On failure, an existing file is unchanged."""
+    notes = {} if notes is None else notes
+    _check_types("weights", weights, Weight)
+    _check_types("notes", notes, str)
+    target = Path(path).resolve()
+    _check_target(target)
     entries: dict[str, _Entry] = {}
     for name, weight in weights.items():
         _check(name, weight)
@@ -57,10 +63,10 @@ def save(
     metadata = {
         "moeops.version": str(VERSION),
         "moeops.formats": json.dumps({name: w.format for name, w in weights.items()}),
-        "moeops.notes": json.dumps(dict(notes or {})),
+        "moeops.notes": json.dumps(dict(notes)),
     }
     metadata["moeops.crc32"] = _checksum(metadata, entries)
-    _replace(Path(path).resolve(), entries, metadata)
+    _replace(target, entries, metadata)
 
 
 def load(path: str | os.PathLike[str], *, verify: bool = True) -> Contents:
@@ -80,6 +86,29 @@ def load(path: str | os.PathLike[str], *, verify: bool = True) -> Contents:
         raise StorageError(f"{path} is damaged: it lacks {error}") from error
     except (ValueError, TypeError) as error:
         raise StorageError(f"{path} is damaged: {error}") from error
+
+
+def _check_types(name: str, mapping: object, kind: type) -> None:
+    if not isinstance(mapping, Mapping) or not all(
+        isinstance(key, str) and isinstance(value, kind) for key, value in mapping.items()
+    ):
+        raise TypeError(f"{name} must be a mapping from str to {kind.__name__}")
+
+
+def _check_target(path: Path) -> None:
+    """A rename would replace anything: a pipe, a device, or the checkpoint of the model itself."""
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"could not write {path}: there is no folder {path.parent}")
+    if not path.exists():
+        return
+    if not path.is_file():
+        raise FileExistsError(f"could not write {path}: it is not a regular file")
+    with contextlib.suppress(safetensors.SafetensorError), safetensors.safe_open(path, "pt") as old:
+        if "moeops.version" not in (old.metadata() or {}):
+            raise FileExistsError(
+                f"could not write {path}: it holds tensors that moeops did not save; remove it "
+                "first if they are to be lost"
+            )
 
 
 def _check_version(path: str | os.PathLike[str], version: str | None) -> None:
@@ -121,7 +150,9 @@ def _check(name: str, weight: Weight) -> None:
 
 def _entry(tensor: Any) -> _Entry:
     if isinstance(tensor, torch.Tensor):
-        payload = tensor.detach().contiguous().view(-1).view(torch.uint8).numpy()
+        # Not view(-1), which leaves a single element the stride that it had.
+        flat = tensor.detach().contiguous().as_strided([tensor.numel()], [1])
+        payload = flat.view(torch.uint8).numpy()
     else:
         payload = np.ascontiguousarray(tensor).reshape(-1).view(np.uint8)
     spec = safetensors.TensorSpec(

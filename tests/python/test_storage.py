@@ -64,6 +64,12 @@ def test_numpy_arrays_with_strides(path):
     assert storage.load(path).weights["b"].data.tolist() == data.tolist()
 
 
+def test_a_single_element_with_a_stride(path):
+    bias = torch.full((4, 4), 3.0)[:1, 0]
+    storage.save(path, {"a": moeops.Weight("dense", torch.ones(1, 4), bias=bias)})
+    assert storage.load(path).weights["a"].bias.tolist() == [3]
+
+
 def test_any_reader_finds_the_wint2_layout(path):
     with safetensors.safe_open(path, "pt") as file:
         assert file.metadata()["moeops.version"] == "1"
@@ -171,6 +177,39 @@ def test_the_old_file_stays_until_the_new_is_on_disk(path, monkeypatch, failure)
 def test_an_invalid_weight_is_not_saved(path):
     with pytest.raises(ValueError, match="bad is not a valid weight"):
         storage.save(path, {"bad": moeops.Weight("q4_0", torch.zeros(1, 1, 17).byte())})
+    assert_untouched(path)
+
+
+@pytest.mark.parametrize(
+    ("weights", "notes"),
+    [({"a": torch.ones(2, 2)}, None), ([], None), ({}, {"steps": 1}), ({}, {1: "one"})],
+)
+def test_what_would_not_load_as_given_is_not_saved(path, weights, notes):
+    with pytest.raises(TypeError, match="must be a mapping from str to"):
+        storage.save(path, weights, notes)
+    assert_untouched(path)
+
+
+@pytest.mark.parametrize("make", [os.mkdir, os.mkfifo])
+def test_only_a_regular_file_is_replaced(tmp_path, make):
+    make(tmp_path / "other")
+    with pytest.raises(FileExistsError, match="other: it is not a regular file"):
+        storage.save(tmp_path / "other", make_weights())
+    assert not (tmp_path / "other").is_file()
+
+
+def test_a_missing_folder_is_named(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"there is no folder .*absent$"):
+        storage.save(tmp_path / "absent" / "weights", make_weights())
+
+
+def test_a_checkpoint_is_not_replaced_but_a_damaged_file_is(path):
+    safetensors.torch.save_file({"a": torch.ones(1)}, path)
+    with pytest.raises(FileExistsError, match="tensors that moeops did not save"):
+        storage.save(path, make_weights())
+    assert safetensors.torch.load_file(path)["a"].tolist() == [1]
+    path.write_bytes(VERSION_1.read_bytes()[:-1])
+    storage.save(path, make_weights())
     assert_untouched(path)
 
 
