@@ -57,9 +57,9 @@ class Contender:
         for step in torch.split(ids, [prompt] + [1] * (ids.shape[1] - prompt), dim=1):
             self.in_experts = 0
             start = time.perf_counter()
-            output = self.model(step, past_key_values=cache, use_cache=True, logits_to_keep=1)
+            output = self.model(step, cache=cache, use_cache=True, logits_to_keep=1)
             steps.append((time.perf_counter() - start, self.in_experts))
-            cache = output.past_key_values
+            cache = output.cache
         for hook in hooks:
             hook.remove()
         prefill, prefill_experts = (seconds / prompt for seconds in steps[0])

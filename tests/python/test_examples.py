@@ -1,6 +1,7 @@
 """The programs of examples/python, on a tiny model."""
 
 import random
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -31,38 +32,47 @@ def folder(tmp_path_factory):
     return folder
 
 
-def run(folder, command, status=0):
+@pytest.fixture
+def run(folder, monkeypatch, capsys):
+    """Runs a program in this process: a new one spends far longer on its imports than its work."""
+    monkeypatch.chdir(folder)
+    monkeypatch.syspath_prepend(EXAMPLES)
+
+    def run(command):
+        monkeypatch.setattr(sys, "argv", arguments_of(command))
+        runpy.run_path(sys.argv[0], run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def arguments_of(command):
     program, *arguments = command.split()
-    result = subprocess.run(
-        [sys.executable, EXAMPLES / program, *arguments, "--model", "model"],
-        cwd=folder,
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-    assert result.returncode == status, result.stderr
-    return result.stderr if status else result.stdout
+    return [str(EXAMPLES / program), *arguments, "--model", "model"]
 
 
 def rows(table):
     return [line.strip("| ").split(" | ") for line in table.strip().splitlines()[2:]]
 
 
-def test_generate_says_what_stock_transformers_would(folder):
+def test_generate_says_what_stock_transformers_would(run):
     model = make_model("granitemoe", "eager")
     expected = model.generate(torch.tensor([[1, 7, 2]]), max_new_tokens=3)[0, 3:]
-    assert run(folder, "generate.py w7 --tokens 3").split() == [WORDS[i] for i in expected]
+    assert run("generate.py w7 --tokens 3").split() == [WORDS[i] for i in expected]
 
 
-def test_generate_saves_and_loads(folder):
-    first = run(folder, "generate.py w7 --tokens 8 --format wint2 --calibration other --save q")
+def test_generate_saves_and_loads(run):
+    first = run("generate.py w7 --tokens 8 --format wint2 --calibration other --save q")
     assert len(first.split()) == 8
-    assert run(folder, "generate.py w7 --tokens 8 --load q") == first
-    assert "error: text is damaged" in run(folder, "generate.py --load text", status=1)
+    # A process of its own has nothing but the file, and the program's own imports.
+    command = [sys.executable, *arguments_of("generate.py w7 --tokens 8 --load q")]
+    assert subprocess.check_output(command, text=True, timeout=300) == first
+    with pytest.raises(SystemExit, match="error: text is damaged"):
+        run("generate.py --load text")
 
 
-def test_measure_speed(folder):
-    output = run(folder, "measure_speed.py text --formats dense q4_0 --prompt 16 --rounds 1")
+def test_measure_speed(run):
+    output = run("measure_speed.py text --formats dense q4_0 --prompt 16 --rounds 1")
     memory, speed = map(rows, output.strip().split("\n\n"))
     assert [row[0] for row in memory] == ["q4_0"]
     contenders = ["stock eager", "stock grouped_mm", "moeops dense", "moeops q4_0"]
@@ -70,8 +80,8 @@ def test_measure_speed(folder):
     assert all(float(cell) > 0 for row in speed for cell in row[2:4])
 
 
-def test_measure_quality(folder):
-    output = run(folder, "measure_quality.py text --calibration other --tokens 200 --context 64")
+def test_measure_quality(run):
+    output = run("measure_quality.py text --calibration other --tokens 200 --context 64")
     table = rows(output.split("\n\n")[0])
     fast, exact = ({row[0]: float(row[i].split()[0]) for row in table} for i in (1, 2))
     assert 0 <= exact["dense"] < 1e-9 < exact["q8_0"] < exact["q4_0"] < exact["wint2"]
@@ -79,4 +89,5 @@ def test_measure_quality(folder):
     change = float(output.partition("KL of wint2 by ")[2].split()[0])
     assert change != 0
     assert fast["wint2"] + change == pytest.approx(fast["wint2 with importance"], rel=0.015)
-    assert "has 300 tokens, but 1025" in run(folder, "measure_quality.py text", status=1)
+    with pytest.raises(SystemExit, match="error: text has 300 tokens, but 1025"):
+        run("measure_quality.py text")
