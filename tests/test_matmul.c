@@ -122,8 +122,8 @@ static void does_not_saturate(moe_context *ctx) {
 }
 
 /* Blocks from flat to peaked, all of one sign, against the largest weights of each sign. So their
- * sums lie on both sides of every limit of 16 bits. A step is at most 1 / 32 of the peak, so
- * rounding moves the 62 other activations by less than 1 together. */
+ * sums lie on both sides of every limit of 16 bits. A step is at most 1 / 63 of the peak, so
+ * rounding moves the 62 other activations by less than 0.5 together. */
 static void does_not_saturate_at_any_peak(moe_context *ctx) {
     moe_weight q8 = {MOE_FORMAT_Q8_0, .data = filled(TENSOR(MOE_U8, 1, 2, 34), VALUES(127))};
     for (int64_t block = 0; block < 2; block++) { /* the scale is 1, which is 0x3c00 */
@@ -144,7 +144,7 @@ static void does_not_saturate_at_any_peak(moe_context *ctx) {
             for (int64_t i = 0; i < moe_element_count(&p.x); i += 32)
                 set(&p.x, i, peak);
             assert_every_result(ctx, p, kinds[kind].value * (2 * peak + 62 * rest),
-                                fabs(kinds[kind].value));
+                                fabs(kinds[kind].value) / 2);
         }
 }
 

@@ -229,8 +229,7 @@ MOE_INLINE int32_t dot_level(int8_format f, const int8_t q[32]) {
         return 127;
     /* Each of the two roundings moves an activation by up to half a step. */
     int32_t level = 127 * (most - terms / 2) / (largest + terms / 2);
-    /* Less than 64 means a flat unit, which a power of two keeps exact. */
-    return level >= 64 ? level : 64 * terms <= most ? 64 : 32;
+    return level > most / terms ? level : most / terms;
 }
 
 MOE_INLINE int32_t dot_start(int8_format f, int32_t low_sum, int32_t high_sum) {

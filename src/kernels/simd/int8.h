@@ -72,6 +72,17 @@ MOE_INLINE void round_block(int8_format f, const uint8_t order[16], int8_unit *u
     }
 }
 
+/* Whether a block has no magnitude between 0 and its largest. */
+MOE_INLINE bool is_flat(int8_format f, const float *from, float largest) {
+    vi between = {0};
+    UNROLL
+    for (int64_t i = 0; i < block_of(f); i += LANES) {
+        vf magnitudes = (vf)vi_magnitude(vf_load(from + i));
+        between |= (magnitudes > 0) & (magnitudes < largest);
+    }
+    return vi_largest(between & 1) == 0;
+}
+
 /* `order`, if not NULL, says which of each 16 activations goes where. */
 MOE_INLINE void encode_int8(int8_format f, const uint8_t order[16], int8_unit *units,
                             const float *from, int64_t n) {
@@ -89,8 +100,11 @@ MOE_INLINE void encode_int8(int8_format f, const uint8_t order[16], int8_unit *u
         UNROLL
         for (int64_t u = 0; u < block / MOE_UNIT; u++)
             level = (int32_t)moe_min(level, dot_level(f, units[u].q));
-        if (level < 127)
+        if (level < 127) {
+            /* Any level holds a flat block, and a power of two keeps its scale exact too. */
+            level = is_flat(f, from + first, largest) ? 32 : level;
             round_block(f, order, units, from + first, largest, level);
+        }
 #endif
         sum_block(f, units, largest * (1 / (float)level));
     }
