@@ -31,7 +31,7 @@ MOE_INLINE vu load_pairs(const void *column, int64_t i, int64_t count) {
 
 #ifdef HAS_BF16_DOT
 
-#define BF16_PASSES 1
+#define PASSES(dtype) 1
 
 MOE_INLINE vf load_weights(moe_dtype dtype, const void *column, int64_t i, int64_t count,
                            int pass) {
@@ -50,7 +50,7 @@ MOE_INLINE vf multiply_add(vf weights, vf activations, vf sum) {
 #else
 
 /* One operation turns a step's even bf16 weights into f32, and one its odd ones. */
-#define BF16_PASSES 2
+#define PASSES(dtype) ((dtype) == MOE_BF16 ? 2 : 1)
 
 MOE_INLINE vf load_weights(moe_dtype dtype, const void *column, int64_t i, int64_t count,
                            int pass) {
@@ -81,7 +81,7 @@ MOE_INLINE vf multiply_add(vf weights, vf activations, vf sum) {
 
 MOE_INLINE void multiply_step(moe_dtype dtype, int rows, dense_tile *tile, int64_t i,
                               int64_t count) {
-    const int passes = dtype == MOE_BF16 ? BF16_PASSES : 1;
+    const int passes = PASSES(dtype);
     UNROLL
     for (int pass = 0; pass < passes; pass++) {
         vf weights[DENSE_COLUMNS];

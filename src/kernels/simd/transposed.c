@@ -44,7 +44,7 @@ MOE_INLINE void decode_tile(moe_dtype dtype, int64_t step, const moe_matmul_job 
         memset(panels, 0, STRIP_PANELS * sizeof *panels);
     for (int64_t i = 0; i < depth; i++) {
         const char *row = first + i * stride;
-        vf edge[2 * MOE_STRIP / LANES];
+        vf edge[MOE_STRIP / LANES * 2];
         prefetch_strip(ahead, i, MOE_STRIP * step * size, stride);
         if (left < MOE_STRIP + step - 1) {
             memset(edge, 0, (size_t)(MOE_STRIP * step * size));
