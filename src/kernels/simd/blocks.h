@@ -150,8 +150,7 @@ MOE_INLINE void decode_run(const moe_matmul_job *job, int64_t column, int64_t sp
 
 MOE_INLINE void run_fused(int rows, const moe_matmul_job *job) {
     int64_t k = job->matrix->k;
-    /* Odd, so that the streams do not compete for one cache set. Columns left over are neighbours.
-     */
+    /* Odd, so that the streams do not share a cache set. Columns left over are neighbours. */
     int64_t stream_length = 0;
     if (reads_streams(rows) && in_place(job, 0))
         stream_length = (job->columns / LANES - 1) | 1;
