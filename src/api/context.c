@@ -54,9 +54,8 @@ static const moe_backend *choose_backend(moe_call *call, const char *name, moe_c
 }
 
 static bool check_options(moe_call *call, const moe_context_options *options) {
-    if (options->threads < 0 || options->threads > MOE_MAX_THREADS)
-        return MOE_FAIL(call, MOE_ERR_ARGUMENT, "threads is %d, but must be from 0 to %d",
-                        options->threads, MOE_MAX_THREADS);
+    if (!moe_check_range(call, "threads", options->threads, 0, MOE_MAX_THREADS))
+        return false;
     if (options->parallel_for && options->threads == 0)
         return MOE_FAIL(call, MOE_ERR_ARGUMENT,
                         "threads is 0, but parallel_for needs the number of its workers");

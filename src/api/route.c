@@ -15,26 +15,19 @@ static bool check_tensors(moe_call *call, const moe_route_args *args) {
            moe_check_shape(call, "weights", &args->weights, 2, ids->shape);
 }
 
-static bool check_range(moe_call *call, const char *name, int32_t value, int64_t least,
-                        int64_t most) {
-    return (value >= least && value <= most) ||
-           MOE_FAIL(call, MOE_ERR_ARGUMENT, "%s is %d, but must be from %" PRId64 " to %" PRId64,
-                    name, value, least, most);
-}
-
 /* Models without groups have configurations that say one group, of which one is kept. */
 static bool check_groups(moe_call *call, const moe_route_args *args) {
     int64_t experts = args->logits.shape[1], k = args->expert_ids.shape[1];
     int64_t groups = moe_max(args->groups, 1), size = experts / groups;
     bool grouped = groups > 1;
-    if (!check_range(call, "groups", args->groups, 0, MOE_MAX_EXPERTS))
+    if (!moe_check_range(call, "groups", args->groups, 0, MOE_MAX_EXPERTS))
         return false;
     if (experts % groups != 0)
         return MOE_FAIL(call, MOE_ERR_SHAPE,
                         "logits has %" PRId64 " experts, but groups is %d, which must divide that",
                         experts, args->groups);
-    if (!check_range(call, "top_groups", args->top_groups, grouped, groups) ||
-        !check_range(call, "group_top", args->group_top, 0, grouped ? size : MOE_MAX_EXPERTS))
+    if (!moe_check_range(call, "top_groups", args->top_groups, grouped, groups) ||
+        !moe_check_range(call, "group_top", args->group_top, 0, grouped ? size : MOE_MAX_EXPERTS))
         return false;
     int64_t left = grouped ? args->top_groups * size : experts;
     return k <= left || MOE_FAIL(call, MOE_ERR_SHAPE,

@@ -1,4 +1,4 @@
-#include "core/call.h"
+#include "core/check.h"
 
 /* All the threads may be refused at once, so only one at a time writes the context's message. */
 static moe_status refuse(moe_context *ctx, int32_t ith, int32_t nth, bool has_body) {
@@ -8,12 +8,8 @@ static moe_status refuse(moe_context *ctx, int32_t ith, int32_t nth, bool has_bo
     moe_call_open(&call, ctx, "moe_team_run");
     if (!ctx || !has_body)
         moe_record(&call, MOE_ERR_ARGUMENT, "%s is NULL", ctx ? "body" : "ctx");
-    else if (nth < 1 || nth > MOE_MAX_THREADS)
-        moe_record(&call, MOE_ERR_ARGUMENT, "nth is %d, but must be from 1 to %d", nth,
-                   MOE_MAX_THREADS);
-    else if (ith < 0 || ith >= nth)
-        moe_record(&call, MOE_ERR_ARGUMENT, "ith is %d, but must be from 0 to %d", ith, nth - 1);
-    else
+    else if (moe_check_range(&call, "nth", nth, 1, MOE_MAX_THREADS) &&
+             moe_check_range(&call, "ith", ith, 0, nth - 1))
         moe_record(&call, MOE_ERR_ARGUMENT, "ctx is already running a body");
     if (ctx)
         ctx->team->reporting = false;

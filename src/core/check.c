@@ -185,6 +185,12 @@ bool moe_check_limit(moe_call *call, const char *name, int64_t count, int64_t li
                     call->scope, name, count, unit, limit);
 }
 
+bool moe_check_range(moe_call *call, const char *name, int32_t value, int64_t least, int64_t most) {
+    return (value >= least && value <= most) ||
+           MOE_FAIL(call, MOE_ERR_ARGUMENT, "%s is %d, but must be from %" PRId64 " to %" PRId64,
+                    name, value, least, most);
+}
+
 bool moe_check_enum(moe_call *call, const char *name, int value, int count, const char *type) {
     return (value >= 0 && value < count) ||
            MOE_FAIL(call, MOE_ERR_ARGUMENT, "%s%s is %d, but a %s is from 0 to %d", call->scope,

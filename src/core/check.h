@@ -31,6 +31,9 @@ bool moe_check_same_dtype(moe_call *call, const char *name, const moe_tensor *t,
 bool moe_check_limit(moe_call *call, const char *name, int64_t count, int64_t limit,
                      const char *unit);
 
+/* That least <= value <= most. */
+bool moe_check_range(moe_call *call, const char *name, int32_t value, int64_t least, int64_t most);
+
 /* That 0 <= value < count. */
 bool moe_check_enum(moe_call *call, const char *name, int value, int count, const char *type);
 

@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "core/check.h"
+#include "core/packed.h"
 #include "core/parallel.h"
 
 #define CHUNK 512
@@ -50,16 +51,13 @@ static void read_task(void *data, int64_t task, int32_t worker) {
     (void)worker;
     read_job *job = data;
     moe_range range = moe_split(job->count, job->tasks, task);
-    bool packed = moe_is_row_major(&job->source);
     for (int64_t first = range.begin; first < range.end; first += CHUNK) {
         union {
             int32_t narrow[CHUNK];
             int64_t wide[CHUNK];
         } buffer;
         int64_t n = moe_min(CHUNK, range.end - first);
-        if (!packed)
-            moe_gather(&job->source, first, n, &buffer);
-        if (!copy_chunk(job, first, packed ? moe_address(&job->source, first) : &buffer, n)) {
+        if (!copy_chunk(job, first, moe_read_packed(&job->source, first, n, &buffer), n)) {
             job->faulty = true;
             return;
         }

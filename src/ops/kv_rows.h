@@ -48,7 +48,7 @@ MOE_INLINE void kv_prefetch(kv_row row, int64_t length, int64_t tile_step) {
     int64_t bytes = moe_min(length, 2 * (int64_t)KV_PIECE) * moe_element_size(row.dtype);
     int64_t count = tile_step ? bytes / MOE_KV_TILE_BYTES : moe_ceil_div(bytes, MOE_CACHE_LINE);
     for (int64_t i = 0; i < count; i++)
-        __builtin_prefetch(row.data + i * (tile_step ? tile_step : MOE_CACHE_LINE), 0, 2);
+        moe_prefetch(row.data, i * (tile_step ? tile_step : MOE_CACHE_LINE));
 }
 
 MOE_INLINE moe_floats kv_read(kv_row row, kv_piece piece, kv_buffer *buffer) {

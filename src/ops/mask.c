@@ -1,8 +1,8 @@
 #include "ops/mask.h"
 
+#include "core/packed.h"
 #include "core/parallel.h"
 #include "kernels/kernels.h"
-#include "ops/packed.h"
 
 static int64_t flag_bits(const moe_mask *mask, int64_t first, int64_t n, uint64_t *bits) {
     uint8_t buffer[MOE_MASK_CHUNK];

@@ -1,12 +1,12 @@
 /* The mask is counted first, which tells each task where in `values` to start. An `out` that
  * overlaps the mask unseen can change it after that, so a task checks what it is about to take
  * against the end of `values`, and stops there. */
+#include "core/packed.h"
 #include "core/parallel.h"
 #include "core/scatter_plan.h"
 #include "kernels/kernels.h"
 #include "ops/mask.h"
 #include "ops/ops.h"
-#include "ops/packed.h"
 
 /* The shortest run that is worth writing past the cache. */
 #define STREAMED_RUN_BYTES 2048

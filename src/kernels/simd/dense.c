@@ -146,45 +146,34 @@ MOE_INLINE void multiply_tile(moe_dtype dtype, int rows, const moe_matmul_job *j
     }
 }
 
-typedef struct row_tiles {
-    int64_t count, rows, taller; /* the first `taller` have one row more */
-} row_tiles;
-
-MOE_INLINE void multiply_columns(moe_dtype dtype, const moe_matmul_job *job, row_tiles tiles,
-                                 int64_t column, int64_t span, prefetcher *ahead) {
-    for (int64_t t = 0, row = 0; t < tiles.count; t++) {
-        int64_t count = tiles.rows + (t < tiles.taller);
+MOE_INLINE void multiply_columns(moe_dtype dtype, const moe_matmul_job *job, int64_t column,
+                                 int64_t span, prefetcher *ahead) {
+    for (int64_t row = 0, count; row < job->row_count; row += count) {
+        count = next_tile_rows(job->row_count - row, DENSE_ROWS);
         UNROLL
         for (int rows = 1; rows <= DENSE_ROWS; rows++)
             if (rows == count)
                 multiply_tile(dtype, rows, job, row, column, span, ahead);
-        row += count;
     }
-}
-
-MOE_INLINE row_tiles tiles_of(const moe_matmul_job *job) {
-    int64_t count = moe_ceil_div(job->row_count, DENSE_ROWS);
-    return (row_tiles){count, job->row_count / count, job->row_count % count};
 }
 
 /* Memory serves several long streams much faster than one, and the CPU prefetches them itself. */
 MOE_INLINE void multiply_streams(moe_dtype dtype, const moe_matmul_job *job) {
-    row_tiles tiles = tiles_of(job);
     int64_t span = moe_ceil_div(job->columns, DENSE_COLUMNS);
     for (int64_t column = 0; column < span; column++)
-        multiply_columns(dtype, job, tiles, column, span, NULL);
+        multiply_columns(dtype, job, column, span, NULL);
 }
 
 MOE_INLINE void multiply_neighbours(moe_dtype dtype, const moe_matmul_job *job) {
-    row_tiles tiles = tiles_of(job);
+    int64_t tiles = moe_ceil_div(job->row_count, DENSE_ROWS);
     const moe_plane *data = &job->matrix->parts[MOE_PART_DATA];
     int64_t stride = data->row_stride * moe_element_size(dtype);
     int64_t lead = moe_max(DENSE_COLUMNS, PREFETCH_BYTES / moe_max(stride, 1));
-    prefetcher ahead = {.pace = moe_ceil_div((int64_t)DENSE_COLUMNS * MOE_CACHE_LINE, tiles.count)};
+    prefetcher ahead = {.pace = moe_ceil_div((int64_t)DENSE_COLUMNS * MOE_CACHE_LINE, tiles)};
     for (int64_t column = 0; column < job->columns; column += DENSE_COLUMNS) {
         ahead.next =
             moe_hint_address(data->data, moe_saturating_mul(job->first + column + lead, stride));
-        multiply_columns(dtype, job, tiles, column, 1, &ahead);
+        multiply_columns(dtype, job, column, 1, &ahead);
     }
 }
 

@@ -1,6 +1,6 @@
 /* Positions [first, first + n) of a tensor as the packed array that a kernel takes. */
-#ifndef MOE_OPS_PACKED_H
-#define MOE_OPS_PACKED_H
+#ifndef MOE_CORE_PACKED_H
+#define MOE_CORE_PACKED_H
 
 #include "core/tensor.h"
 
