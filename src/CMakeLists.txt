@@ -17,7 +17,8 @@ function(moeops_add_isa name)
   set(sources ${sources} ${files} PARENT_SCOPE)
 endfunction()
 
-file(GLOB simd CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/kernels/simd kernels/simd/*.c)
+file(GLOB_RECURSE simd CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/kernels/simd
+     kernels/simd/*.c)
 
 set_source_files_properties(core/scratch.c PROPERTIES COMPILE_DEFINITIONS _DEFAULT_SOURCE) # madvise
 

@@ -14,6 +14,7 @@ const moe_format_info moe_iq4_nl_format = {
     .data_dtypes = MOE_ONLY(MOE_U8),
     .block_inputs = 32,
     .block_length = 18,
+    .layouts = {[MOE_U8] = MOE_LAYOUT_IQ4_NL},
     .packing = MOE_PACKING_NONLINEAR4,
     .map = map,
 };

@@ -24,6 +24,7 @@ const moe_format_info moe_iq4_xs_format = {
     .data_dtypes = MOE_ONLY(MOE_U8),
     .block_inputs = 256,
     .block_length = 136,
+    .layouts = {[MOE_U8] = MOE_LAYOUT_IQ4_XS},
     .packing = MOE_PACKING_NONLINEAR4_K,
     .map = map,
 };

@@ -20,6 +20,7 @@ const moe_format_info moe_q2_k_format = {
     .data_dtypes = MOE_ONLY(MOE_U8),
     .block_inputs = 256,
     .block_length = 84,
+    .layouts = {[MOE_U8] = MOE_LAYOUT_Q2_K},
     .packing = MOE_PACKING_LINEAR2_K,
     .map = map,
 };

@@ -26,6 +26,7 @@ const moe_format_info moe_q3_k_format = {
     .data_dtypes = MOE_ONLY(MOE_U8),
     .block_inputs = 256,
     .block_length = 110,
+    .layouts = {[MOE_U8] = MOE_LAYOUT_Q3_K},
     .packing = MOE_PACKING_LINEAR3_K,
     .map = map,
 };

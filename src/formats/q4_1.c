@@ -15,6 +15,7 @@ const moe_format_info moe_q4_1_format = {
     .data_dtypes = MOE_ONLY(MOE_U8),
     .block_inputs = 32,
     .block_length = 20,
+    .layouts = {[MOE_U8] = MOE_LAYOUT_Q4_1},
     .packing = MOE_PACKING_LINEAR4_MINIMUM,
     .map = map,
 };

@@ -16,6 +16,7 @@ const moe_format_info moe_q5_0_format = {
     .data_dtypes = MOE_ONLY(MOE_U8),
     .block_inputs = 32,
     .block_length = 22,
+    .layouts = {[MOE_U8] = MOE_LAYOUT_Q5_0},
     .packing = MOE_PACKING_LINEAR5,
     .map = map,
 };

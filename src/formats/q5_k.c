@@ -18,6 +18,7 @@ const moe_format_info moe_q5_k_format = {
     .data_dtypes = MOE_ONLY(MOE_U8),
     .block_inputs = 256,
     .block_length = 176,
+    .layouts = {[MOE_U8] = MOE_LAYOUT_Q5_K},
     .packing = MOE_PACKING_LINEAR5_K,
     .map = map,
 };

@@ -40,6 +40,16 @@ static inline float moe_plane_float(const moe_plane *plane, int64_t i) {
     return moe_load_float(plane->dtype, plane->data, i * plane->stride);
 }
 
+/* The formats whose blocks have a vector decoder, in kernels/simd/blocks/. */
+/* clang-format off */
+#define MOE_BLOCK_LAYOUTS(ROW)                                                                     \
+    ROW(Q8_0) ROW(Q4_0) ROW(Q4_1) ROW(Q5_0) ROW(Q5_1)                                              \
+    ROW(Q2_K) ROW(Q3_K) ROW(Q4_K) ROW(Q5_K) ROW(Q6_K)                                              \
+    ROW(IQ4_NL) ROW(IQ4_XS) ROW(MXFP4)
+/* clang-format on */
+
+#define MOE_LAYOUT_ID(name) MOE_LAYOUT_##name,
+
 /* The arrangements of weights that a backend may have kernels for. Unless it says otherwise, the
  * last axis of every matrix part has stride 1. Anything else is decoded by its format and
  * multiplied as F32. */
@@ -50,11 +60,7 @@ typedef enum moe_layout {
     MOE_LAYOUT_BF16,
     MOE_LAYOUT_TRANSPOSED, /* any float, whose N axis has stride 1 or 2 */
     MOE_LAYOUT_WINT2,
-    MOE_LAYOUT_Q8_0,
-    MOE_LAYOUT_Q4_0,
-    MOE_LAYOUT_Q4_K,
-    MOE_LAYOUT_Q6_K,
-    MOE_LAYOUT_MXFP4,
+    MOE_BLOCK_LAYOUTS(MOE_LAYOUT_ID)
     /* Plus a moe_packing_id. `data` holds the bands, and its row stride is a column's bytes. */
     MOE_LAYOUT_PACKED,
     MOE_LAYOUT_COUNT = MOE_LAYOUT_PACKED + MOE_PACKING_COUNT,

@@ -151,6 +151,21 @@ MOE_INLINE int moe_period_words(int bits) {
     return bits / (bits & -bits);
 }
 
+/* Exchanges the bits of `mask` with those `distance` above them, in a word or a vector of words. */
+#define MOE_SWAP_BITS(word, mask, distance)                                                        \
+    do {                                                                                           \
+        __typeof__(word) differences = ((word) ^ (word) >> (distance)) & (mask);                   \
+        (word) ^= differences ^ differences << (distance);                                         \
+    } while (0)
+
+/* From a bit for each of a unit's inputs in order, to an order that suits quads, or back. There,
+ * input i of quad q is bit 4 (q % 2) + q / 2 of byte i. */
+#define MOE_BITS_BY_QUAD(word)                                                                     \
+    do {                                                                                           \
+        MOE_SWAP_BITS(word, 0x00aa00aaU, 7);                                                       \
+        MOE_SWAP_BITS(word, 0x0000ccccU, 14);                                                      \
+    } while (0)
+
 /* The bits of a word's bytes from `shift` up are those of a quad's codes from `place` up. */
 typedef struct moe_quad_bits {
     int shift, place;

@@ -20,14 +20,13 @@ void ISA_NAME(install_dense)(moe_kernels *kernels);
 void ISA_NAME(install_transposed)(moe_kernels *kernels);
 void ISA_NAME(install_wint2)(moe_kernels *kernels);
 void ISA_NAME(install_wint2_exact)(moe_kernels *kernels);
-void ISA_NAME(install_q8_0)(moe_kernels *kernels);
-void ISA_NAME(install_q4_0)(moe_kernels *kernels);
-void ISA_NAME(install_q4_k)(moe_kernels *kernels);
-void ISA_NAME(install_q6_k)(moe_kernels *kernels);
-void ISA_NAME(install_mxfp4)(moe_kernels *kernels);
 void ISA_NAME(install_int8_encode)(moe_kernels *kernels);
 void ISA_NAME(install_packed)(moe_kernels *kernels);
 void ISA_NAME(install_packed_wint2)(moe_kernels *kernels);
+
+#define DECLARE_INSTALL(layout) void ISA_NAME(install_##layout)(moe_kernels * kernels);
+#define CALL_INSTALL(layout) ISA_NAME(install_##layout)(kernels);
+MOE_BLOCK_LAYOUTS(DECLARE_INSTALL)
 
 /* This one has no shared form, and is in the ISA's own folder. */
 void ISA_NAME(install_scatter)(moe_kernels *kernels);
@@ -42,14 +41,10 @@ static inline void install_shared_kernels(moe_kernels *kernels) {
     ISA_NAME(install_transposed)(kernels);
     ISA_NAME(install_wint2)(kernels);
     ISA_NAME(install_wint2_exact)(kernels);
-    ISA_NAME(install_q8_0)(kernels);
-    ISA_NAME(install_q4_0)(kernels);
-    ISA_NAME(install_q4_k)(kernels);
-    ISA_NAME(install_q6_k)(kernels);
-    ISA_NAME(install_mxfp4)(kernels);
     ISA_NAME(install_int8_encode)(kernels);
     ISA_NAME(install_packed)(kernels);
     ISA_NAME(install_packed_wint2)(kernels);
+    MOE_BLOCK_LAYOUTS(CALL_INSTALL)
 }
 
 #endif

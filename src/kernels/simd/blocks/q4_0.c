@@ -2,7 +2,8 @@
 #define PACKING MOE_PACKING(LINEAR4)
 #define BLOCK_INPUTS 32
 #define BLOCK_BYTES 18
-#include "kernels/simd/blocks.h"
+#define BLOCK_FUSED_ROWS 4
+#include "kernels/simd/blocks/kernels.h"
 
 MOE_INLINE void load_head(column_blocks from, block_head *head) {
     head->scale = first_f16(from);
@@ -16,6 +17,4 @@ MOE_INLINE void decode_block(column_blocks from, const block_head *head, int row
     emit_group(rows, to, 0, 0, quads, (group_terms){.scale = head->scale});
 }
 
-void ISA_NAME(install_q4_0)(moe_kernels *kernels) {
-    install_blocks(kernels, MOE_LAYOUT_Q4_0);
-}
+DEFINE_INSTALL(Q4_0)

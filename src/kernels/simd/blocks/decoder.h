@@ -1,10 +1,9 @@
 /* What the vector decoder of a block format gives, and where that goes: each group is either
  * multiplied at once or put in a panel. */
-#ifndef MOE_KERNELS_SIMD_BLOCK_DECODER_H
-#define MOE_KERNELS_SIMD_BLOCK_DECODER_H
+#ifndef MOE_KERNELS_SIMD_BLOCKS_DECODER_H
+#define MOE_KERNELS_SIMD_BLOCKS_DECODER_H
 
-#include "kernels/simd/block_reading.h"
-#include "kernels/simd/panel.h"
+#include "kernels/simd/blocks/walk.h"
 
 #define FORMAT format_of(PACKING)
 
@@ -17,24 +16,21 @@ typedef struct sink {
     int64_t vector;
 } sink;
 
-/* What a block needs first: its scale, and any 16 of its bytes. The way from memory to these is
+#ifndef HEAD_WORDS
+#define HEAD_WORDS 4
+#endif
+
+/* What a block needs first: its scale, and a few of its words. The way from memory to these is
  * long, so they are loaded while the block before is multiplied. */
 typedef struct block_head {
     vf scale;
-    vu words[4];
+    vu words[HEAD_WORDS];
 } block_head;
 
 MOE_INLINE void load_head(column_blocks from, block_head *head);
 
 /* Emits the block's groups in order. */
 MOE_INLINE void decode_block(column_blocks from, const block_head *head, int rows, sink *to);
-
-/* Memory serves several long streams much faster than one. So the lanes of a fused kernel take
- * columns that lie far apart, and the CPU prefetches for them. It does that badly for large blocks,
- * which are not read in order; those take neighbours and prefetch the next ones. */
-MOE_INLINE bool reads_streams(int rows) {
-    return rows > 0 && BLOCK_INPUTS == MOE_UNIT;
-}
 
 /* The group starts `half` (0 or 16) inputs into that unit of the block. */
 MOE_INLINE void emit_group(int rows, sink *to, size_t unit, int half, const vu *quads,
@@ -43,7 +39,7 @@ MOE_INLINE void emit_group(int rows, sink *to, size_t unit, int half, const vu *
     const int64_t unit_bytes = LANES * BLOCK_BYTES * MOE_UNIT / BLOCK_INPUTS;
     UNROLL
     for (int64_t i = 0; i < unit_bytes; i += MOE_CACHE_LINE)
-        if (half == 0 && rows > 0 && !reads_streams(rows))
+        if (half == 0 && rows > 0 && !reads_streams(BLOCK_BYTES))
             moe_prefetch(to->upcoming, (int64_t)unit * unit_bytes + i);
     if (rows == 0) {
         panel_unit *target = to->units + unit;

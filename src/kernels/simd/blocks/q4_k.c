@@ -2,7 +2,8 @@
 #define PACKING MOE_PACKING(LINEAR4_K)
 #define BLOCK_INPUTS 256
 #define BLOCK_BYTES 144
-#include "kernels/simd/blocks.h"
+#define BLOCK_FUSED_ROWS 4
+#include "kernels/simd/blocks/kernels.h"
 
 MOE_INLINE void load_head(column_blocks from, block_head *head) {
     load_words(from, 0, head->words);
@@ -10,12 +11,9 @@ MOE_INLINE void load_head(column_blocks from, block_head *head) {
 }
 
 MOE_INLINE void decode_block(column_blocks from, const block_head *head, int rows, sink *to) {
-    const vu *bits = head->words;
-    vf scale = head->scale, offset = -low_f16(bits[0] >> 16);
-    /* Four groups to a word. The later four have their top two bits above those of the first. */
-    vu scales[2] = {bits[1] & 0x3f3f3f3f, (bits[3] & LOW_NIBBLES) | (bits[1] >> 2 & 0x30303030)};
-    vu minima[2] = {bits[2] & 0x3f3f3f3f,
-                    (bits[3] >> 4 & LOW_NIBBLES) | (bits[2] >> 2 & 0x30303030)};
+    vf scale = head->scale, offset = -low_f16(head->words[0] >> 16);
+    vu scales[2], minima[2];
+    k_multipliers(head->words, scales, minima);
 
     /* 32 bytes hold one group in their low nibbles, and the next in their high. */
     for (size_t pair = 0; pair < 4; pair++) {
@@ -28,14 +26,10 @@ MOE_INLINE void decode_block(column_blocks from, const block_head *head, int row
             for (int i = 0; i < 8; i++)
                 quads[i] = (high ? words[i] >> 4 : words[i]) & LOW_NIBBLES;
             emit_group(rows, to, 2 * pair + high, 0, quads,
-                       (group_terms){scale * vf_from_int((vi)(scales[pair / 2] & 255)),
-                                     offset * vf_from_int((vi)(minima[pair / 2] & 255))});
-            scales[pair / 2] >>= 8;
-            minima[pair / 2] >>= 8;
+                       (group_terms){scale * vf_from_int(take_field(&scales[pair / 2], 8)),
+                                     offset * vf_from_int(take_field(&minima[pair / 2], 8))});
         }
     }
 }
 
-void ISA_NAME(install_q4_k)(moe_kernels *kernels) {
-    install_blocks(kernels, MOE_LAYOUT_Q4_K);
-}
+DEFINE_INSTALL(Q4_K)

@@ -2,7 +2,8 @@
 #define PACKING MOE_PACKING(LINEAR8)
 #define BLOCK_INPUTS 32
 #define BLOCK_BYTES 34
-#include "kernels/simd/blocks.h"
+#define BLOCK_FUSED_ROWS 4
+#include "kernels/simd/blocks/kernels.h"
 
 MOE_INLINE void load_head(column_blocks from, block_head *head) {
     head->scale = first_f16(from);
@@ -18,6 +19,4 @@ MOE_INLINE void decode_block(column_blocks from, const block_head *head, int row
     emit_group(rows, to, 0, 0, quads, (group_terms){.scale = head->scale});
 }
 
-void ISA_NAME(install_q8_0)(moe_kernels *kernels) {
-    install_blocks(kernels, MOE_LAYOUT_Q8_0);
-}
+DEFINE_INSTALL(Q8_0)

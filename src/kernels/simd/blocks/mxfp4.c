@@ -2,7 +2,8 @@
 #define PACKING MOE_PACKING(E2M1)
 #define BLOCK_INPUTS 32
 #define BLOCK_BYTES 17
-#include "kernels/simd/blocks.h"
+#define BLOCK_FUSED_ROWS 4
+#include "kernels/simd/blocks/kernels.h"
 
 MOE_INLINE void load_head(column_blocks from, block_head *head) {
     uint16_t halves[LANES];
@@ -14,13 +15,8 @@ MOE_INLINE void load_head(column_blocks from, block_head *head) {
 MOE_INLINE void decode_block(column_blocks from, const block_head *head, int rows, sink *to) {
     (void)from;
     vu quads[8];
-    split_nibbles(head->words, quads);
-    UNROLL
-    for (int i = 0; i < 8; i++)
-        quads[i] = vu8_look_up(PACKING->table, quads[i]);
+    look_up_nibbles(PACKING->table, head->words, quads);
     emit_group(rows, to, 0, 0, quads, (group_terms){.scale = head->scale});
 }
 
-void ISA_NAME(install_mxfp4)(moe_kernels *kernels) {
-    install_blocks(kernels, MOE_LAYOUT_MXFP4);
-}
+DEFINE_INSTALL(MXFP4)

@@ -2,7 +2,8 @@
 #define PACKING MOE_PACKING(LINEAR6_K)
 #define BLOCK_INPUTS 256
 #define BLOCK_BYTES 210
-#include "kernels/simd/blocks.h"
+#define BLOCK_FUSED_ROWS 4
+#include "kernels/simd/blocks/kernels.h"
 
 /* Four bits of q from the low nibbles, and two from those bits of `tops`. */
 MOE_INLINE vu join_bits(vu nibbles, vu tops, int bit) {
@@ -49,6 +50,4 @@ MOE_INLINE void decode_block(column_blocks from, const block_head *head, int row
         decode_half(from, half, head->scale, head->words + 2 * half, rows, to);
 }
 
-void ISA_NAME(install_q6_k)(moe_kernels *kernels) {
-    install_blocks(kernels, MOE_LAYOUT_Q6_K);
-}
+DEFINE_INSTALL(Q6_K)
