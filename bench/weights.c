@@ -58,23 +58,55 @@ static const block_format block_formats[] = {
     {"iq4_xs", MOE_FORMAT_IQ4_XS, 136, {{0, 1260}}},
     {"q2_k", MOE_FORMAT_Q2_K, 84, {{80, 14}, {82, 9.3F}}},
     {"q3_k", MOE_FORMAT_Q3_K, 110, {{108, 43}}},
+    {"iq3_s", MOE_FORMAT_IQ3_S, 110, {{0, 148}}},
+    {"iq3_xxs", MOE_FORMAT_IQ3_XXS, 98, {{0, 147}}},
+    {"iq2_s", MOE_FORMAT_IQ2_S, 82, {{0, 53}}},
+    {"iq2_xs", MOE_FORMAT_IQ2_XS, 74, {{0, 51}}},
+    {"iq2_xxs", MOE_FORMAT_IQ2_XXS, 66, {{0, 48}}},
+    {"iq1_s", MOE_FORMAT_IQ1_S, 50, {{0, 7.4F}}},
+    {"iq1_m", MOE_FORMAT_IQ1_M, 56, {{48, 7.4F}}},
+    {"tq1_0", MOE_FORMAT_TQ1_0, 54, {{52, 0.82F}}},
+    {"tq2_0", MOE_FORMAT_TQ2_0, 66, {{64, 1.2F}}},
+    {"nvfp4", MOE_FORMAT_NVFP4, 36, {{0, 2.9F}}},
+    {"q1_0", MOE_FORMAT_Q1_0, 18, {{0, 1}}},
+    {"q2_0", MOE_FORMAT_Q2_0, 18, {{0, 1.2F}}},
 };
+
+/* A factor as each format might store it. */
+typedef struct stored_factor {
+    moe_f16 half;
+    uint8_t exponent, fp8;
+} stored_factor;
+
+static void put_factor(moe_format format, uint8_t *place, stored_factor factor) {
+    uint16_t bits;
+    memcpy(&bits, &factor.half, sizeof bits);
+    if (format == MOE_FORMAT_MXFP4) {
+        *place = factor.exponent;
+    } else if (format == MOE_FORMAT_NVFP4) {
+        memset(place, factor.fp8, 4);
+    } else if (format == MOE_FORMAT_IQ1_M) {
+        for (int i = 1; i < 8; i += 2, bits >>= 4)
+            place[i] = (uint8_t)((place[i] & 15) | bits << 4);
+    } else {
+        memcpy(place, &bits, sizeof bits);
+    }
+}
 
 static void fill_blocks(moe_context *ctx, const moe_weight *weight, const block_format *kind,
                         int32_t k) {
     uint8_t *bytes = weight->data.data;
     int64_t count = weight->data.shape[0] * weight->data.strides[0];
     for (int f = 0; f < COUNT_OF(kind->factors) && kind->factors[f].rms != 0; f++) {
-        float factor = 1 / (kind->factors[f].rms * sqrtf((float)k));
-        moe_f16 half;
-        must(ctx,
-             moe_convert(ctx, &(moe_convert_args){MOE_TENSOR(&factor, 1), MOE_TENSOR(&half, 1)}));
-        uint8_t exponent = (uint8_t)(127 + lrintf(log2f(fabsf(factor))));
+        float value = 1 / (kind->factors[f].rms * sqrtf((float)k));
+        stored_factor factor = {.exponent = (uint8_t)(127 + lrintf(log2f(fabsf(value))))};
+        const moe_tensor stored[] = {
+            MOE_TENSOR(&factor.half, 1),
+            moe_tensor_view(&factor.fp8, MOE_F8_E4M3, 1, (int64_t[]){1}, NULL)};
+        for (int i = 0; i < COUNT_OF(stored); i++)
+            must(ctx, moe_convert(ctx, &(moe_convert_args){MOE_TENSOR(&value, 1), stored[i]}));
         for (int64_t i = kind->factors[f].at; i < count; i += kind->block_bytes)
-            if (kind->format == MOE_FORMAT_MXFP4)
-                bytes[i] = exponent;
-            else
-                memcpy(bytes + i, &half, sizeof half);
+            put_factor(kind->format, bytes + i, factor);
     }
 }
 
@@ -121,6 +153,12 @@ moe_weight random_weight(moe_context *ctx, const char *format, int32_t experts, 
             fill_blocks(ctx, &weight, kind, k);
             return weight;
         }
+    if (strcmp(format, "f8_e4m3") == 0) {
+        moe_weight weight = dense_weight(ctx, MOE_F8_E4M3, experts, n, k);
+        weight.format = MOE_FORMAT_F8_E4M3;
+        weight.data.dtype = MOE_U8;
+        return weight;
+    }
     if (strcmp(format, "wint4") == 0) {
         moe_weight weight = random_bytes(ctx, MOE_FORMAT_WINT4, experts, n, k);
         for (int64_t i = 0; i < (int64_t)experts * n; i++)

@@ -28,14 +28,27 @@ typedef enum moe_format {
     /* What moe_pack wrote. data: U8 [bytes], for all the experts. */
     MOE_FORMAT_PACKED = 9,
     /* More of GGUF's blocks. */
-    MOE_FORMAT_Q5_K = 10,   /* 256 inputs in 176 bytes */
-    MOE_FORMAT_Q5_0 = 11,   /* 32 in 22 */
-    MOE_FORMAT_Q5_1 = 12,   /* 32 in 24 */
-    MOE_FORMAT_Q4_1 = 13,   /* 32 in 20 */
-    MOE_FORMAT_IQ4_NL = 14, /* 32 in 18 */
-    MOE_FORMAT_IQ4_XS = 15, /* 256 in 136 */
-    MOE_FORMAT_Q2_K = 16,   /* 256 in 84 */
-    MOE_FORMAT_Q3_K = 17,   /* 256 in 110 */
+    MOE_FORMAT_Q5_K = 10,    /* 256 inputs in 176 bytes */
+    MOE_FORMAT_Q5_0 = 11,    /* 32 in 22 */
+    MOE_FORMAT_Q5_1 = 12,    /* 32 in 24 */
+    MOE_FORMAT_Q4_1 = 13,    /* 32 in 20 */
+    MOE_FORMAT_IQ4_NL = 14,  /* 32 in 18 */
+    MOE_FORMAT_IQ4_XS = 15,  /* 256 in 136 */
+    MOE_FORMAT_Q2_K = 16,    /* 256 in 84 */
+    MOE_FORMAT_Q3_K = 17,    /* 256 in 110 */
+    MOE_FORMAT_IQ3_S = 18,   /* 256 in 110 */
+    MOE_FORMAT_IQ3_XXS = 19, /* 256 in 98 */
+    MOE_FORMAT_IQ2_S = 20,   /* 256 in 82 */
+    MOE_FORMAT_IQ2_XS = 21,  /* 256 in 74 */
+    MOE_FORMAT_IQ2_XXS = 22, /* 256 in 66 */
+    MOE_FORMAT_IQ1_S = 23,   /* 256 in 50 */
+    MOE_FORMAT_IQ1_M = 24,   /* 256 in 56 */
+    MOE_FORMAT_TQ1_0 = 25,   /* 256 in 54 */
+    MOE_FORMAT_TQ2_0 = 26,   /* 256 in 66 */
+    MOE_FORMAT_NVFP4 = 27,   /* 64 in 36 */
+    MOE_FORMAT_Q1_0 = 28,    /* 128 in 18 */
+    MOE_FORMAT_Q2_0 = 29,    /* 64 in 18 */
+    MOE_FORMAT_F8_E4M3 = 30, /* 1 in 1 */
 } moe_format;
 
 /* One projection, from K inputs to N outputs, for E experts. The tensors that the format does not

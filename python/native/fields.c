@@ -95,7 +95,7 @@ static bool read_enum(place at, PyObject *value, void *target, const char *const
             return true;
         }
     }
-    char list[256] = "";
+    char list[512] = "";
     for (size_t i = 0, used = 0; names[i] && used < sizeof list; i++)
         used += (size_t)snprintf(list + used, sizeof list - used, "%s%s", i ? ", " : "", names[i]);
     return raise_error(MOE_ERR_ARGUMENT, "%s: %s is %.80R, but must be one of: %s", at.op, at.field,

@@ -32,7 +32,7 @@ bool moe_weight_present(const moe_weight *weight) {
 moe_part_spec moe_spec_of(const moe_format_info *format, int part, int64_t e, int64_t n,
                           int64_t k) {
     if (part == MOE_PART_DATA) {
-        int64_t length = k / format->block_inputs * format->block_length;
+        int64_t length = moe_length_of(format, k);
         int64_t width = n / moe_columns_per_element(format);
         return format->k_major ? (moe_part_spec){format->data_dtypes, 3, {e, length, width}}
                                : (moe_part_spec){format->data_dtypes, 3, {e, width, length}};

@@ -56,4 +56,10 @@ MOE_INLINE void moe_map_k_terms(moe_way way, uint8_t *block, moe_unpacked *piece
     }
 }
 
+/* The word of a unit of IQ2_XXS or IQ3_XXS: seven signs for each eight inputs, and a multiplier. */
+MOE_INLINE void moe_map_xxs_word(moe_way way, uint8_t *word, moe_unpacked *pieces, int64_t unit) {
+    moe_map_string(way, word, 0, 7, &pieces->signs[4 * unit], 4);
+    moe_map_string(way, word, 28, 4, &pieces->multipliers[MOE_SCALE][unit], 1);
+}
+
 #endif

@@ -26,6 +26,8 @@ static void decode_floats(const moe_matrix *matrix, moe_range columns, moe_range
         decode_floats_as(MOE_BF16, data, columns, inputs, out, out_stride);
     else if (data->dtype == MOE_F16)
         decode_floats_as(MOE_F16, data, columns, inputs, out, out_stride);
+    else if (data->dtype == MOE_U8)
+        decode_floats_as(MOE_F8_E4M3, data, columns, inputs, out, out_stride);
     else
         decode_floats_as(MOE_F32, data, columns, inputs, out, out_stride);
 }
@@ -37,6 +39,10 @@ MOE_INLINE float factor_of(const moe_packing *p, const moe_matrix *matrix, int64
         return super_scale->dtype == MOE_NONE ? 1 : moe_plane_float(super_scale, column);
     if (p->factor == MOE_FACTOR_F16)
         return moe_f16_at(factors + 2 * block);
+    if (p->factor == MOE_FACTOR_E4M3) /* 0xff is the 480 that it would be, were it no NaN */
+        return factors[block] == 0x7f   ? 0
+               : factors[block] == 0xff ? 240
+                                        : moe_widen(MOE_MINIFLOAT_E4M3, factors[block] & 0x7f) / 2;
     uint32_t exponent = factors[block]; /* the two smallest give subnormals */
     return moe_bits_float(exponent < 2 ? (exponent + 1) << 21 : (exponent - 1) << 23);
 }
@@ -52,15 +58,44 @@ static void expand_wint2(const moe_matrix *matrix, int64_t column, uint8_t *code
     }
 }
 
+/* The signs of that eight of the inputs, one bit each. */
+MOE_INLINE uint32_t signs_of(const moe_grid *g, const moe_unpacked *pieces, int eight) {
+    uint32_t signs = pieces->signs[g->signs == MOE_SIGNS_BY_UNIT ? eight / 4 : eight];
+    if (g->signs == MOE_SIGNS_EVEN)
+        return signs | (uint32_t)__builtin_parity(signs) << 7;
+    return moe_has_sign_word(g) ? signs : signs * 255;
+}
+
+/* Puts each input's code, with its sign, in the place of the indices and signs. */
+MOE_INLINE void expand_grid(const moe_packing *p, moe_unpacked *pieces) {
+    const moe_grid *g = &p->grid;
+    uint32_t quads[MOE_CHUNK / 4];
+    for (int quad = 0; quad < MOE_CHUNK / 4; quad++) {
+        const int point = 4 * quad / g->inputs;
+        uint32_t codes =
+            g->points[pieces->lows[point] | (g->high_bits ? pieces->highs[point] << 8 : 0)];
+        uint32_t signs = signs_of(g, pieces, quad / 2) >> quad % 2 * 4 & 15;
+        /* The product has bit i of the signs at the bottom of byte i. */
+        quads[quad] = (codes >> 4 * quad % g->inputs & 0x0f0f0f0f) | (signs * 0x204081 & 0x01010101)
+                                                                         << (p->bits - 1);
+    }
+    memcpy(pieces->codes, quads, sizeof quads);
+}
+
+MOE_INLINE float multiplier_of(const moe_packing *p, uint8_t stored) {
+    if (p->kind == MOE_CODE_GRID)
+        return (float)(2 * stored + 1) * p->odd_unit;
+    return (float)(int8_t)stored;
+}
+
 MOE_INLINE void decode_group(const moe_packing *p, const uint8_t *codes, const float *terms,
                              float *restrict out) {
     float entries[16];
-    for (int i = 0; p->kind == MOE_CODE_TABLE && i < 16; i++)
+    for (int i = 0; moe_has_table(p) && i < 1 << p->bits; i++)
         entries[i] = terms[MOE_SCALE] * (float)(p->table[i] - p->zero);
     for (int i = 0; i < moe_group_of(p); i++) {
-        float scaled = p->kind == MOE_CODE_TABLE
-                           ? entries[codes[i]]
-                           : terms[MOE_SCALE] * (float)(int8_t)(codes[i] - p->zero);
+        float scaled = moe_has_table(p) ? entries[codes[i]]
+                                        : terms[MOE_SCALE] * (float)(int8_t)(codes[i] - p->zero);
         out[i] = p->has_minimum ? scaled - terms[MOE_MINIMUM] : scaled;
     }
 }
@@ -71,6 +106,8 @@ MOE_INLINE void decode_chunk(const moe_packing *p, const moe_matrix *matrix, int
     float factors[MOE_TERMS] = {0}, terms[MOE_TERMS] = {0};
     if (p->kind == MOE_CODE_WINT2)
         expand_wint2(matrix, column, pieces->codes, inputs);
+    if (p->kind == MOE_CODE_GRID)
+        expand_grid(p, pieces);
     for (int64_t first = 0; first < inputs; first += group) {
         UNROLL
         for (int term = MOE_SCALE; term <= (p->has_minimum ? MOE_MINIMUM : MOE_SCALE); term++) {
@@ -78,23 +115,31 @@ MOE_INLINE void decode_chunk(const moe_packing *p, const moe_matrix *matrix, int
                 factors[term] = factor_of(p, matrix, column, pieces->factors[term], first / block);
             terms[term] =
                 p->multiplier_bits
-                    ? factors[term] * (float)(int8_t)pieces->multipliers[term][first / group]
+                    ? factors[term] * multiplier_of(p, pieces->multipliers[term][first / group])
                     : factors[term];
         }
         decode_group(p, pieces->codes + first, terms, out + first);
     }
 }
 
+#define DEFINE_DECODER(name, ...)                                                                  \
+    static void decode_##name(const moe_matrix *matrix, int64_t column, moe_unpacked *pieces,      \
+                              int64_t inputs, float *restrict out) {                               \
+        decode_chunk(MOE_PACKING(name), matrix, column, pieces, inputs, out);                      \
+    }
+MOE_PACKINGS(DEFINE_DECODER)
+
+#define TABLE_ROW(name, ...) decode_##name,
+static __typeof__(decode_WINT2) *const decoders[] = {MOE_PACKINGS(TABLE_ROW)};
+
 /* At most a band's columns, and one chunk. */
 static void decode_pieces(const moe_matrix *matrix, moe_range columns, moe_range inputs, float *out,
                           int64_t out_stride) {
     moe_unpacked pieces[MOE_BAND];
     matrix->format->map(MOE_UNPACK, matrix, columns, inputs, pieces);
-    UNROLL
-    for (int id = 0; id < MOE_PACKING_COUNT; id++)
-        for (int64_t c = 0; id == (int)matrix->packing && c < columns.end - columns.begin; c++)
-            decode_chunk(&moe_packings[id], matrix, columns.begin + c, &pieces[c],
-                         inputs.end - inputs.begin, out + c * out_stride);
+    for (int64_t c = 0; c < columns.end - columns.begin; c++)
+        decoders[matrix->packing](matrix, columns.begin + c, &pieces[c], inputs.end - inputs.begin,
+                                  out + c * out_stride);
 }
 
 void moe_decode(const moe_matrix *matrix, moe_range columns, moe_range inputs, float *out,

@@ -32,13 +32,26 @@ typedef struct moe_format_info {
     moe_layout transposed_layout; /* when instead the axis before has stride 1 or 2 */
 
     /* What its weights are made of, and the way between those pieces and its bytes, at any
-     * strides: pieces[i] is column columns.begin + i. `inputs` is one chunk. DENSE has neither. */
+     * strides: pieces[i] is column columns.begin + i. `inputs` is one chunk. Floats have neither.
+     */
     moe_packing_id packing;
     void (*map)(moe_way way, const moe_matrix *matrix, moe_range columns, moe_range inputs,
                 moe_unpacked *pieces);
 
+    bool stays_in_rows; /* packing copies its bytes, so `map` need only unpack */
+
     const moe_quantizer *quantizer; /* optional */
 } moe_format_info;
+
+/* Whether it is packed in bands, and not in rows. */
+static inline bool moe_packs_to_bands(const moe_format_info *format) {
+    return format->map && !format->stays_in_rows;
+}
+
+/* The elements of `data` that a column's first so many inputs take. */
+static inline int64_t moe_length_of(const moe_format_info *format, int64_t inputs) {
+    return inputs / format->block_inputs * format->block_length;
+}
 
 /* out[(n - columns.begin) * out_stride + i - inputs.begin] = the weight from input i to column n.
  * `inputs` is whole chunks. */

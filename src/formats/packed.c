@@ -19,6 +19,8 @@ MOE_INLINE void map_term(moe_way way, const moe_packing *p, column_view column, 
     for (int64_t i = 0; p->block && i < inputs / p->block; i++)
         moe_map_bytes(way, element_at(column, lines.factors[term] + i * size, size),
                       &pieces->factors[term][i * size], (size_t)size);
+    if (p->kind == MOE_CODE_GRID) /* its multipliers are among its extras */
+        return;
     for (int64_t i = 0; 8 * i < inputs / moe_group_of(p) * p->multiplier_bits; i++) {
         uint8_t *byte = element_at(column, lines.multipliers[term] + i, 1);
         if (p->multiplier_bits == 4)
@@ -64,6 +66,69 @@ MOE_INLINE void map_period(moe_way way, const moe_packing *p, column_view column
             memcpy(element_at(column, offset + 4 * w, 4), &words[w], 4);
 }
 
+/* Bits of a word, which is 0 before the first are written. */
+MOE_INLINE void map_extra(moe_way way, uint32_t *extras, int first, int bits, uint8_t *value) {
+    if (way == MOE_WRITE)
+        *extras |= (uint32_t)*value << first;
+    else
+        *value = (uint8_t)(*extras >> first & ((1U << bits) - 1));
+}
+
+MOE_INLINE void map_extras(moe_way way, const moe_packing *p, uint32_t *bits, moe_unpacked *pieces,
+                           int64_t unit) {
+    const moe_extras extras = moe_extras_of(p);
+    const int points = moe_unit_points(&p->grid), groups = MOE_UNIT / moe_group_of(p);
+    UNROLL
+    for (int i = 0; i < points; i++) {
+        if (p->grid.high_bits > 0)
+            map_extra(way, bits, i * extras.point_bits, p->grid.high_bits,
+                      &pieces->highs[unit * points + i]);
+        if (p->grid.signs == MOE_SIGNS_BY_POINT)
+            map_extra(way, bits, (i + 1) * extras.point_bits - 1, 1, &pieces->signs[4 * unit + i]);
+    }
+    UNROLL
+    for (int i = 0; i < groups; i++)
+        map_extra(way, bits, extras.multipliers + i * p->multiplier_bits, p->multiplier_bits,
+                  &pieces->multipliers[MOE_SCALE][unit * groups + i]);
+    if (p->grid.signs == MOE_SIGNS_BY_UNIT)
+        map_extra(way, bits, extras.unit_sign, 1, &pieces->signs[unit]);
+}
+
+MOE_INLINE void map_grid_unit(moe_way way, const moe_packing *p, column_view column,
+                              moe_unpacked *pieces, int64_t unit) {
+    const moe_chunk_lines lines = moe_lines_of(p, MOE_CHUNK);
+    const moe_extras extras = moe_extras_of(p);
+    const int64_t points = moe_unit_points(&p->grid),
+                  line = lines.multipliers[0] + unit * extras.bytes;
+    const int64_t first = lines.words + unit * moe_code_bytes(p, MOE_UNIT);
+    const uint32_t among_signs = ~(UINT32_MAX >> extras.among_signs);
+    uint32_t bits = 0, signs = 0;
+    for (int64_t i = 0; i < points; i += 4)
+        moe_map_bytes(way, element_at(column, first + i, 4), &pieces->lows[unit * points + i], 4);
+    if (way == MOE_WRITE) {
+        map_extras(way, p, &bits, pieces, unit);
+        for (int i = 0; i < extras.bytes; i++)
+            *element_at(column, line + i, 1) = (uint8_t)(bits >> (extras.among_signs + 8 * i));
+        if (!moe_has_sign_word(&p->grid))
+            return;
+        memcpy(&signs, &pieces->signs[4 * unit], 4);
+        MOE_BITS_BY_QUAD(signs);
+        signs |= bits << 28 & among_signs;
+        memcpy(element_at(column, first + points, 4), &signs, 4);
+        return;
+    }
+    if (moe_has_sign_word(&p->grid)) {
+        memcpy(&signs, element_at(column, first + points, 4), 4);
+        bits = (signs & among_signs) >> 28;
+        signs &= ~among_signs;
+        MOE_BITS_BY_QUAD(signs);
+        memcpy(&pieces->signs[4 * unit], &signs, 4);
+    }
+    for (int i = 0; i < extras.bytes; i++)
+        bits |= (uint32_t)*element_at(column, line + i, 1) << (extras.among_signs + 8 * i);
+    map_extras(way, p, &bits, pieces, unit);
+}
+
 MOE_INLINE void map_columns(moe_way way, const moe_packing *p, const moe_matrix *matrix,
                             moe_range columns, moe_range inputs, moe_unpacked *pieces) {
     const int64_t count = inputs.end - inputs.begin, skipped = moe_column_bytes(p, inputs.begin);
@@ -73,6 +138,11 @@ MOE_INLINE void map_columns(moe_way way, const moe_packing *p, const moe_matrix 
         column_view column = {moe_plane_byte(&matrix->parts[MOE_PART_DATA], first, skipped * width),
                               width, n - first};
         map_term(way, p, column, count, MOE_SCALE, pieces);
+        if (p->kind == MOE_CODE_GRID) {
+            for (int64_t unit = 0; unit < MOE_CHUNK / MOE_UNIT; unit++)
+                map_grid_unit(way, p, column, pieces, unit);
+            continue;
+        }
         if (p->has_minimum)
             map_term(way, p, column, count, MOE_MINIMUM, pieces);
         uint8_t *codes = pieces->codes;
@@ -84,15 +154,22 @@ MOE_INLINE void map_columns(moe_way way, const moe_packing *p, const moe_matrix 
     }
 }
 
+#define DEFINE_MAP(name, ...)                                                                      \
+    static void map_##name(moe_way way, const moe_matrix *matrix, moe_range columns,               \
+                           moe_range inputs, moe_unpacked *pieces) {                               \
+        if (way == MOE_UNPACK)                                                                     \
+            map_columns(MOE_UNPACK, MOE_PACKING(name), matrix, columns, inputs, pieces);           \
+        else                                                                                       \
+            map_columns(MOE_WRITE, MOE_PACKING(name), matrix, columns, inputs, pieces);            \
+    }
+MOE_PACKINGS(DEFINE_MAP)
+
+#define TABLE_ROW(name, ...) map_##name,
+
 static void map(moe_way way, const moe_matrix *matrix, moe_range columns, moe_range inputs,
                 moe_unpacked *pieces) {
-    UNROLL
-    for (int id = 0; id < MOE_PACKING_COUNT; id++) {
-        if (id == (int)matrix->packing && way == MOE_UNPACK)
-            map_columns(MOE_UNPACK, &moe_packings[id], matrix, columns, inputs, pieces);
-        if (id == (int)matrix->packing && way == MOE_WRITE)
-            map_columns(MOE_WRITE, &moe_packings[id], matrix, columns, inputs, pieces);
-    }
+    static __typeof__(map) *const table[] = {MOE_PACKINGS(TABLE_ROW)};
+    table[matrix->packing](way, matrix, columns, inputs, pieces);
 }
 
 /* Its shape and its packing come from its header: see packed_weight.h. */

@@ -38,20 +38,21 @@ const char *moe_packed_header_fault(const moe_packed_header *header) {
 
 int64_t moe_place_packed(const moe_projection *weight, void *memory, moe_projection *packed) {
     const moe_format_info *format = moe_format_at(weight->plain_format);
-    const moe_dtype dtype = format->map ? MOE_U8 : weight->plain_dtypes[MOE_PART_DATA];
+    const bool in_bands = moe_packs_to_bands(format);
+    const moe_dtype dtype = in_bands ? MOE_U8 : weight->plain_dtypes[MOE_PART_DATA];
     const int64_t n = weight->first.n, k = weight->first.k;
     moe_projection placed = *weight;
-    placed.first.format = format->map ? moe_format_at(MOE_FORMAT_PACKED) : format;
+    placed.first.format = in_bands ? moe_format_at(MOE_FORMAT_PACKED) : format;
     placed.layout =
-        format->map ? (moe_layout)(MOE_LAYOUT_PACKED + format->packing) : format->layouts[dtype];
+        in_bands ? (moe_layout)(MOE_LAYOUT_PACKED + format->packing) : format->layouts[dtype];
 
     int64_t total = sizeof(moe_packed_header);
     for (int part = 0; part < MOE_PART_COUNT; part++) {
         moe_plane plane = {.stride = 1};
         if (part == MOE_PART_DATA) {
             plane.dtype = dtype;
-            plane.row_stride =
-                format->map ? moe_column_bytes(&moe_packings[format->packing], k) : k;
+            plane.row_stride = in_bands ? moe_column_bytes(&moe_packings[format->packing], k)
+                                        : moe_length_of(format, k);
         } else if (part == MOE_PART_BIAS) {
             plane.dtype = weight->first.parts[part].dtype;
         } else if (format->scales[part].inputs_per_row == 0) { /* the others are in the bands */

@@ -7,7 +7,14 @@
 
 /* One chunk of one column. Its moe_packing says which of these are used, and what they mean. */
 typedef struct moe_unpacked {
-    uint8_t codes[MOE_CHUNK];
+    union {
+        uint8_t codes[MOE_CHUNK];
+        struct {                                               /* of a grid */
+            uint8_t lows[MOE_CHUNK / 4], highs[MOE_CHUNK / 4]; /* of each point's index */
+            /* A byte for each eight inputs, or a bit if they share it, or a bit for each unit. */
+            uint8_t signs[MOE_CHUNK / 8];
+        };
+    };
     uint8_t factors[MOE_TERMS][MOE_CHUNK / 16]; /* an f16 is little-endian */
     uint8_t multipliers[MOE_TERMS][MOE_CHUNK / 16];
 } moe_unpacked;
@@ -69,6 +76,18 @@ MOE_INLINE void moe_map_fields(moe_way way, uint8_t *stored, int bits, uint8_t *
         UNROLL
         for (int shift = 0; shift < 8; shift += bits, i++)
             moe_map_bits(way, stored, shift, bits, values + i, place, 1);
+    }
+}
+
+/* Values of up to 8 bits that follow each other from bit `first` of `stored` on, across bytes. */
+MOE_INLINE void moe_map_string(moe_way way, uint8_t *stored, int first, int bits, uint8_t *values,
+                               int count) {
+    UNROLL
+    for (int i = 0; i < count; i++, first += bits) {
+        const int low = (int)moe_min(bits, 8 - first % 8);
+        moe_map_bits(way, stored + first / 8, first % 8, low, values + i, 0, 1);
+        if (low < bits)
+            moe_map_bits(way, stored + first / 8 + 1, 0, bits - low, values + i, low, 1);
     }
 }
 

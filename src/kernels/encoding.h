@@ -8,12 +8,21 @@
 /* Activations are encoded in units of this many. */
 #define MOE_UNIT 32
 
+/* The int8 encodings that keep their inputs in order, with the fields of a moe_int8_encoding. */
+/* clang-format off */
+#define MOE_INT8_ENCODINGS(ROW)                                                                    \
+    ROW(INT8_BY_16, .group = 16, .zero = 4, .max_weight = 32)                                      \
+    ROW(INT8_BY_32, .group = 32, .zero = 8, .max_weight = 16)                                      \
+    ROW(INT8_FOR_2_BITS, .group = 32, .zero = 1, .max_weight = 4)                                  \
+    ROW(INT8_FOR_5_BITS, .group = 32, .zero = 32, .max_weight = 32)                                \
+    ROW(INT8_FOR_7_BITS, .group = 32, .zero = 64, .max_weight = 64)                                \
+    ROW(INT8_FOR_7_BITS_BY_16, .group = 16, .zero = 64, .max_weight = 64)                          \
+    ROW(INT8_FOR_BYTES, .group = 32, .zero = 128, .max_weight = 128)
+/* clang-format on */
+
+#define MOE_ENCODING_ID(name, ...) MOE_ENCODING_##name,
 typedef enum moe_encoding {
-    /* See moe_int8_encodings. */
-    MOE_ENCODING_INT8_BY_16,
-    MOE_ENCODING_INT8_BY_32,
-    MOE_ENCODING_INT8_FOR_5_BITS,
-    MOE_ENCODING_INT8_FOR_BYTES,
+    MOE_INT8_ENCODINGS(MOE_ENCODING_ID)
     MOE_ENCODING_INT8_FOR_WINT2, /* in the order that the backend decodes WINT2's weights */
 
     MOE_ENCODING_F32,
@@ -31,12 +40,10 @@ typedef struct moe_int8_encoding {
     int max_weight; /* q - zero is from -max_weight to max_weight - 1 */
 } moe_int8_encoding;
 
+#define MOE_ENCODING_FIELDS(name, ...) {__VA_ARGS__},
 static const moe_int8_encoding moe_int8_encodings[] = {
-    [MOE_ENCODING_INT8_BY_16] = {.group = 16, .zero = 4, .max_weight = 32},
-    [MOE_ENCODING_INT8_BY_32] = {.group = 32, .zero = 8, .max_weight = 16},
-    [MOE_ENCODING_INT8_FOR_5_BITS] = {.group = 32, .zero = 32, .max_weight = 32},
-    [MOE_ENCODING_INT8_FOR_BYTES] = {.group = 32, .zero = 128, .max_weight = 128},
-    [MOE_ENCODING_INT8_FOR_WINT2] = {.group = 64, .zero = 32, .max_weight = 32},
+    MOE_INT8_ENCODINGS(MOE_ENCODING_FIELDS) /* and then WINT2's */
+    {.group = 64, .zero = 32, .max_weight = 32},
 };
 
 typedef struct moe_encoder {

@@ -45,7 +45,8 @@ static inline float moe_plane_float(const moe_plane *plane, int64_t i) {
 #define MOE_BLOCK_LAYOUTS(ROW)                                                                     \
     ROW(Q8_0) ROW(Q4_0) ROW(Q4_1) ROW(Q5_0) ROW(Q5_1)                                              \
     ROW(Q2_K) ROW(Q3_K) ROW(Q4_K) ROW(Q5_K) ROW(Q6_K)                                              \
-    ROW(IQ4_NL) ROW(IQ4_XS) ROW(MXFP4)
+    ROW(IQ1_S) ROW(IQ1_M) ROW(IQ2_XXS) ROW(IQ2_XS) ROW(IQ2_S) ROW(IQ3_XXS) ROW(IQ3_S)              \
+    ROW(IQ4_NL) ROW(IQ4_XS) ROW(MXFP4) ROW(NVFP4) ROW(Q1_0) ROW(Q2_0) ROW(TQ1_0) ROW(TQ2_0)
 /* clang-format on */
 
 #define MOE_LAYOUT_ID(name) MOE_LAYOUT_##name,
@@ -58,6 +59,7 @@ typedef enum moe_layout {
     MOE_LAYOUT_F32,
     MOE_LAYOUT_F16,
     MOE_LAYOUT_BF16,
+    MOE_LAYOUT_F8_E4M3,
     MOE_LAYOUT_TRANSPOSED, /* any float, whose N axis has stride 1 or 2 */
     MOE_LAYOUT_WINT2,
     MOE_BLOCK_LAYOUTS(MOE_LAYOUT_ID)

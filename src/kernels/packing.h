@@ -8,7 +8,7 @@
 #ifndef MOE_KERNELS_PACKING_H
 #define MOE_KERNELS_PACKING_H
 
-#include "kernels/encoding.h"
+#include "kernels/grid.h"
 
 #define MOE_BAND 16
 
@@ -19,6 +19,7 @@
 typedef enum moe_code_kind {
     MOE_CODE_LINEAR, /* it is q */
     MOE_CODE_TABLE,  /* it is an index into `table` */
+    MOE_CODE_GRID,   /* the same, but it comes from a point of `grid` and a sign */
     MOE_CODE_WINT2,  /* it stands for four inputs; see formats/wint2.h */
 } moe_code_kind;
 
@@ -26,6 +27,7 @@ typedef enum moe_factor_kind {
     MOE_FACTOR_COLUMN,   /* the column's super_scale, which is not in the chunks */
     MOE_FACTOR_F16,      /* two bytes a block */
     MOE_FACTOR_EXPONENT, /* a byte e a block, which means 2^(e - 128) */
+    MOE_FACTOR_E4M3,     /* a byte a block: half of its magnitude as fp8, but 0 for 0x7f */
 } moe_factor_kind;
 
 /* A weight is scale * (q - zero) - minimum. A group's scale is its block's factor, times its own
@@ -34,17 +36,30 @@ typedef struct moe_packing {
     moe_code_kind kind;
     int bits; /* of a code */
     uint8_t table[16];
+    moe_grid grid;
     int zero;
     moe_encoding encoding; /* which gives the group */
     moe_factor_kind factor;
     int block;           /* inputs that share a factor */
-    int multiplier_bits; /* 0: none; 4: unsigned; 8: signed */
+    int multiplier_bits; /* 0: none; 8: signed; fewer: unsigned */
+    float odd_unit;      /* of a grid, whose multiplier m means (2 m + 1) times this */
     bool has_minimum;
 } moe_packing;
 
 /* The values of GGUF's IQ4 types, as the `gguf` package gives them, each plus 128. */
 /* clang-format off */
 #define MOE_IQ4_TABLE {1, 24, 45, 63, 79, 93, 106, 118, 129, 141, 153, 166, 181, 197, 217, 241}
+
+/* Four-bit floats, which are whole numbers when doubled, plus 16. */
+#define MOE_E2M1_TABLE {16, 17, 18, 19, 20, 22, 24, 28, 16, 15, 14, 13, 12, 10, 8, 4}
+
+/* What several grids have in common. IQ1's values are -1, 0 and 1, an eighth up or down, and its
+ * table has eight times those. IQ2's are 8, 25 and 43. */
+#define MOE_GRID_FIELDS .kind = MOE_CODE_GRID, .factor = MOE_FACTOR_F16, .block = 256
+#define MOE_IQ1_FIELDS MOE_GRID_FIELDS, .bits = 3, .table = {9, 17, 25, 16, 7, 15, 23, 16},        \
+    .zero = 16, .multiplier_bits = 3, .odd_unit = 0.125F
+#define MOE_IQ2_FIELDS MOE_GRID_FIELDS, .bits = 3, .table = {72, 89, 107, 64, 56, 39, 21, 64},     \
+    .zero = 64, .multiplier_bits = 4, .odd_unit = 0.125F
 
 /* One row for each packing: its name, and its fields. */
 #define MOE_PLAIN_PACKINGS(ROW)                                                                    \
@@ -75,10 +90,34 @@ typedef struct moe_packing {
     ROW(NONLINEAR4_K, .kind = MOE_CODE_TABLE, .bits = 4, .table = MOE_IQ4_TABLE,                   \
         .zero = 128, .encoding = MOE_ENCODING_INT8_FOR_BYTES,                                      \
         .factor = MOE_FACTOR_F16, .block = 256, .multiplier_bits = 8)                              \
-    /* Four-bit floats, which are whole numbers when doubled. */                                   \
-    ROW(E2M1, .kind = MOE_CODE_TABLE, .bits = 4, .zero = 16, .encoding = MOE_ENCODING_INT8_BY_32,  \
-        .table = {16, 17, 18, 19, 20, 22, 24, 28, 16, 15, 14, 13, 12, 10, 8, 4},                   \
-        .factor = MOE_FACTOR_EXPONENT, .block = 32)
+    ROW(E2M1, .kind = MOE_CODE_TABLE, .bits = 4, .table = MOE_E2M1_TABLE, .zero = 16,              \
+        .encoding = MOE_ENCODING_INT8_BY_32, .factor = MOE_FACTOR_EXPONENT, .block = 32)           \
+    ROW(E2M1_BY_16, .kind = MOE_CODE_TABLE, .bits = 4, .table = MOE_E2M1_TABLE, .zero = 16,        \
+        .encoding = MOE_ENCODING_INT8_BY_16, .factor = MOE_FACTOR_E4M3, .block = 16)               \
+    ROW(SIGN, .kind = MOE_CODE_TABLE, .bits = 1, .table = {0, 2}, .zero = 1,                       \
+        .encoding = MOE_ENCODING_INT8_FOR_2_BITS, .factor = MOE_FACTOR_F16, .block = 128)          \
+    ROW(LINEAR2, .bits = 2, .zero = 1, .encoding = MOE_ENCODING_INT8_FOR_2_BITS,                   \
+        .factor = MOE_FACTOR_F16, .block = 64)                                                     \
+    ROW(TERNARY, .bits = 2, .zero = 1, .encoding = MOE_ENCODING_INT8_FOR_2_BITS,                   \
+        .factor = MOE_FACTOR_F16, .block = 256)                                                    \
+    ROW(IQ1_S, MOE_IQ1_FIELDS, .grid = {moe_iq1_points, 8, 3, MOE_SIGNS_BY_UNIT},                  \
+        .encoding = MOE_ENCODING_INT8_BY_32)                                                       \
+    ROW(IQ1_M, MOE_IQ1_FIELDS, .grid = {moe_iq1_points, 8, 3, MOE_SIGNS_BY_POINT},                 \
+        .encoding = MOE_ENCODING_INT8_BY_16)                                                       \
+    ROW(IQ2_XXS, MOE_IQ2_FIELDS, .grid = {moe_iq2_xxs_points, 8, 0, MOE_SIGNS_EVEN},               \
+        .encoding = MOE_ENCODING_INT8_FOR_7_BITS)                                                  \
+    ROW(IQ2_XS, MOE_IQ2_FIELDS, .grid = {moe_iq2_xs_points, 8, 1, MOE_SIGNS_EVEN},                 \
+        .encoding = MOE_ENCODING_INT8_FOR_7_BITS_BY_16)                                            \
+    ROW(IQ2_S, MOE_IQ2_FIELDS, .grid = {moe_iq2_s_points, 8, 2, MOE_SIGNS_BY_INPUT},               \
+        .encoding = MOE_ENCODING_INT8_FOR_7_BITS_BY_16)                                            \
+    /* Half of 4, 12, ... 52 and 62 */                                                             \
+    ROW(IQ3_XXS, MOE_GRID_FIELDS, .grid = {moe_iq3_xxs_points, 4, 0, MOE_SIGNS_EVEN}, .bits = 4,   \
+        .table = {34, 38, 42, 46, 50, 54, 58, 63, 30, 26, 22, 18, 14, 10, 6, 1}, .zero = 32,       \
+        .encoding = MOE_ENCODING_INT8_FOR_5_BITS, .multiplier_bits = 4, .odd_unit = 0.5F)          \
+    /* 1, 3, ... 15 */                                                                             \
+    ROW(IQ3_S, MOE_GRID_FIELDS, .grid = {moe_iq3_s_points, 4, 1, MOE_SIGNS_BY_INPUT}, .bits = 4,   \
+        .table = {17, 19, 21, 23, 25, 27, 29, 31, 15, 13, 11, 9, 7, 5, 3, 1}, .zero = 16,          \
+        .encoding = MOE_ENCODING_INT8_BY_32, .multiplier_bits = 4, .odd_unit = 1)
 
 /* WINT2's kernels have a file of their own. */
 #define MOE_PACKINGS(ROW)                                                                          \
@@ -103,11 +142,21 @@ MOE_INLINE int moe_group_of(const moe_packing *p) {
 }
 
 MOE_INLINE int64_t moe_factor_bytes(const moe_packing *p) {
-    return p->factor == MOE_FACTOR_F16 ? 2 : p->factor == MOE_FACTOR_EXPONENT;
+    return p->factor == MOE_FACTOR_F16 ? 2 : p->factor != MOE_FACTOR_COLUMN;
+}
+
+MOE_INLINE bool moe_has_table(const moe_packing *p) {
+    return p->kind == MOE_CODE_TABLE || p->kind == MOE_CODE_GRID;
+}
+
+MOE_INLINE moe_extras moe_extras_of(const moe_packing *p) {
+    return moe_extras_for(&p->grid, MOE_UNIT / moe_group_of(p) * p->multiplier_bits);
 }
 
 /* The bytes of one column's codes for so many inputs. */
 MOE_INLINE int64_t moe_code_bytes(const moe_packing *p, int64_t inputs) {
+    if (p->kind == MOE_CODE_GRID)
+        return inputs / MOE_UNIT * (moe_unit_points(&p->grid) + 4 * moe_has_sign_word(&p->grid));
     return inputs / MOE_UNIT * (p->kind == MOE_CODE_WINT2 ? 1 : 4) * p->bits;
 }
 
@@ -119,14 +168,17 @@ enum {
 };
 
 /* Where each kind of line starts in a chunk, in bytes for each column. The codes are in words of
- * four bytes; two multipliers of four bits share a byte, the first in its low half. */
+ * four bytes; two multipliers of four bits share a byte, the first in its low half. A grid has its
+ * units' extras where the multipliers would be. */
 typedef struct moe_chunk_lines {
     int64_t factors[MOE_TERMS], multipliers[MOE_TERMS], words, end;
 } moe_chunk_lines;
 
 MOE_INLINE moe_chunk_lines moe_lines_of(const moe_packing *p, int64_t inputs) {
     int64_t factors = p->block ? inputs / p->block * moe_factor_bytes(p) : 0;
-    int64_t multipliers = (inputs / moe_group_of(p) * p->multiplier_bits + 7) / 8;
+    int64_t multipliers = p->kind == MOE_CODE_GRID
+                              ? inputs / MOE_UNIT * moe_extras_of(p).bytes
+                              : (inputs / moe_group_of(p) * p->multiplier_bits + 7) / 8;
     int64_t terms = p->has_minimum ? 2 : 1, words = terms * (factors + multipliers);
     return (moe_chunk_lines){{0, factors},
                              {terms * factors, terms * factors + multipliers},

@@ -40,16 +40,16 @@ static moe_plane data_from(const moe_matrix *matrix, int64_t column, int64_t inp
 }
 
 /* A transposed tile goes through a buffer, so that each side is walked in the order of memory. */
-static void copy_floats(const moe_matrix *from, const moe_matrix *to, moe_range columns) {
+static void copy_rows(const moe_matrix *from, const moe_matrix *to, moe_range columns) {
     float buffer[COLUMNS * COLUMNS];
     moe_plane tile = {buffer, to->parts[MOE_PART_DATA].dtype, COLUMNS, 1};
     bool rows_alike =
         from->parts[MOE_PART_DATA].stride == 1 && to->parts[MOE_PART_DATA].stride == 1;
-    int64_t rows = columns.end - columns.begin, step = rows_alike ? from->k : COLUMNS;
-    for (int64_t first = 0; first < from->k; first += step) {
+    int64_t rows = columns.end - columns.begin, whole = moe_length_of(from->format, from->k);
+    for (int64_t first = 0, step = rows_alike ? whole : COLUMNS; first < whole; first += step) {
         moe_plane source = data_from(from, columns.begin, first);
         moe_plane target = data_from(to, columns.begin, first);
-        int64_t length = moe_min(step, from->k - first);
+        int64_t length = moe_min(step, whole - first);
         copy_tile(rows_alike ? &target : &tile, &source, &source, rows, length);
         if (!rows_alike)
             copy_tile(&target, &tile, &target, rows, length);
@@ -67,7 +67,7 @@ static void copy_pieces(const moe_matrix *from, const moe_matrix *to, moe_range 
 
 static void repack_columns(const repack_job *job, int64_t expert, moe_range columns) {
     moe_matrix from = moe_expert_matrix(job->from, expert), to = moe_expert_matrix(job->to, expert);
-    (from.format->map ? copy_pieces : copy_floats)(&from, &to, columns);
+    (moe_packs_to_bands(from.format) ? copy_pieces : copy_rows)(&from, &to, columns);
     for (int part = MOE_PART_DATA + 1; part < MOE_PART_COUNT; part++) {
         const moe_plane *source = &from.parts[part], *target = &to.parts[part];
         bool by_column = moe_format_at(job->to->plain_format)->scales[part].inputs_per_row == 0;

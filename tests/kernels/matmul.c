@@ -164,7 +164,7 @@ static void check_matmul(const moe_kernels *kernels, moe_precision precision, mo
         const moe_format_info *format = moe_format_at(kind->format);
         subject.kind = kind->name;
         if (format->layouts[kind->dtype] == layout ||
-            (format->map && MOE_LAYOUT_PACKED + format->packing == layout))
+            (moe_packs_to_bands(format) && MOE_LAYOUT_PACKED + format->packing == layout))
             try_row_major(kind);
         if (format->transposed_layout == layout)
             try_transposed(kind);
@@ -219,7 +219,10 @@ const kernel matmul_kernels[] = {
     ENCODER(BF16, WITH_BF16),
     ENCODER(INT8_BY_16, VECTOR),
     ENCODER(INT8_BY_32, VECTOR),
+    ENCODER(INT8_FOR_2_BITS, VECTOR),
     ENCODER(INT8_FOR_5_BITS, VECTOR),
+    ENCODER(INT8_FOR_7_BITS, VECTOR),
+    ENCODER(INT8_FOR_7_BITS_BY_16, VECTOR),
     ENCODER(INT8_FOR_BYTES, VECTOR),
     ENCODER(INT8_FOR_WINT2, VECTOR | WITH_VBMI),
 
@@ -241,6 +244,19 @@ const kernel matmul_kernels[] = {
     IN_PLACE(Q3_K, VECTOR, VECTOR),
     IN_PLACE(IQ4_NL, VECTOR, VECTOR),
     IN_PLACE(IQ4_XS, VECTOR, VECTOR),
+    IN_PLACE(IQ3_S, VECTOR, VECTOR),
+    IN_PLACE(IQ3_XXS, VECTOR, VECTOR),
+    IN_PLACE(IQ2_S, VECTOR, VECTOR),
+    IN_PLACE(IQ2_XS, VECTOR, VECTOR),
+    IN_PLACE(IQ2_XXS, VECTOR, VECTOR),
+    IN_PLACE(IQ1_S, VECTOR, VECTOR),
+    IN_PLACE(IQ1_M, VECTOR, VECTOR),
+    IN_PLACE(TQ1_0, VECTOR, VECTOR),
+    IN_PLACE(TQ2_0, VECTOR, VECTOR),
+    IN_PLACE(NVFP4, VECTOR, VECTOR),
+    IN_PLACE(Q1_0, VECTOR, VECTOR),
+    IN_PLACE(Q2_0, VECTOR, VECTOR),
+    IN_PLACE(F8_E4M3, VECTOR, VECTOR),
 
     PACKED(LINEAR4, VECTOR, VECTOR),
     PACKED(LINEAR4_BY_COLUMN, VECTOR, VECTOR),
@@ -256,6 +272,17 @@ const kernel matmul_kernels[] = {
     PACKED(NONLINEAR4, VECTOR, VECTOR),
     PACKED(NONLINEAR4_K, VECTOR, VECTOR),
     PACKED(E2M1, VECTOR, VECTOR),
+    PACKED(E2M1_BY_16, VECTOR, VECTOR),
+    PACKED(SIGN, VECTOR, VECTOR),
+    PACKED(LINEAR2, VECTOR, VECTOR),
+    PACKED(TERNARY, VECTOR, VECTOR),
+    PACKED(IQ1_S, VECTOR, VECTOR),
+    PACKED(IQ1_M, VECTOR, VECTOR),
+    PACKED(IQ2_XXS, VECTOR, VECTOR),
+    PACKED(IQ2_XS, VECTOR, VECTOR),
+    PACKED(IQ2_S, VECTOR, VECTOR),
+    PACKED(IQ3_XXS, VECTOR, VECTOR),
+    PACKED(IQ3_S, VECTOR, VECTOR),
     PACKED(WINT2, VECTOR | WITH_VBMI, VECTOR | WITH_VBMI),
     {0},
 };

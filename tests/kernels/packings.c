@@ -6,8 +6,8 @@
 static const char *misfit(const moe_packing *p) {
     const moe_int8_encoding *e = &moe_int8_encodings[p->encoding];
     int least = 0, most = p->kind == MOE_CODE_WINT2 ? 63 : (1 << p->bits) - 1;
-    if (p->kind == MOE_CODE_TABLE) {
-        if (p->bits > 4)
+    if (moe_has_table(p)) {
+        if (p->bits > (p->grid.inputs == 8 ? 3 : 4))
             return "table";
         least = most = p->table[0];
         for (int code = 1; code < 1 << p->bits; code++) {

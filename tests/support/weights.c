@@ -19,13 +19,17 @@ static void fill_wint2(moe_weight *weight, int64_t k) {
     }
 }
 
-/* Random blocks, each with an f16 factor at byte `at` that gives unit variance, if the rest of a
- * weight has that root mean square. */
+/* An f16 factor that gives unit variance, if the rest of a weight has that root mean square. */
+static uint32_t random_factor(int64_t k, double rms) {
+    double factor = random_real(0.7, 1.3) * (one_in(2) ? 1 : -1) / (rms * sqrt((double)k));
+    return moe_narrow(MOE_MINIFLOAT_F16, (float)factor);
+}
+
+/* Puts one at byte `at` of each block. */
 static void fill_factors(const moe_weight *weight, int64_t k, int64_t at, double rms) {
     int64_t length = moe_format_at(weight->format)->block_length;
     for (int64_t i = at; i < moe_element_count(&weight->data); i += length) {
-        double factor = random_real(0.7, 1.3) * (one_in(2) ? 1 : -1) / (rms * sqrt((double)k));
-        uint32_t bits = moe_narrow(MOE_MINIFLOAT_F16, (float)factor);
+        uint32_t bits = random_factor(k, rms);
         set(&weight->data, i, bits & 255);
         set(&weight->data, i + 1, bits >> 8);
     }
@@ -33,7 +37,8 @@ static void fill_factors(const moe_weight *weight, int64_t k, int64_t at, double
 
 /* Where each GGUF format has its factors. The terms of one with two share its variance. A 6-bit
  * scale has a root mean square of 37 (18.5 with a sign), a nibble 8.8 (4.6), five bits 18 (9.2),
- * three with a sign 2.3, two 1.9, and the IQ4 table 68. */
+ * three with a sign 2.3, two 1.9, and the IQ4 table 68. A grid has that of its multipliers times
+ * that of its points. */
 static void fill_blocks(moe_weight *weight, int64_t k) {
     static const struct {
         int64_t at;
@@ -51,10 +56,46 @@ static void fill_blocks(moe_weight *weight, int64_t k) {
         [MOE_FORMAT_IQ4_XS] = {{0, 18.5 * 68}},
         [MOE_FORMAT_Q2_K] = {{80, 8.8 * 1.9 * 1.4}, {82, 8.8 * 1.4}},
         [MOE_FORMAT_Q3_K] = {{108, 18.5 * 2.3}},
+        [MOE_FORMAT_IQ3_S] = {{0, 18.5 * 8}},
+        [MOE_FORMAT_IQ3_XXS] = {{0, 4.6 * 32}},
+        [MOE_FORMAT_IQ2_S] = {{0, 2.3 * 23}},
+        [MOE_FORMAT_IQ2_XS] = {{0, 2.3 * 22}},
+        [MOE_FORMAT_IQ2_XXS] = {{0, 2.3 * 21}},
+        [MOE_FORMAT_IQ1_S] = {{0, 9.2 * 0.8}},
+        [MOE_FORMAT_TQ1_0] = {{52, 0.82}},
+        [MOE_FORMAT_TQ2_0] = {{64, 1.2}},
+        [MOE_FORMAT_Q1_0] = {{0, 1}},
+        [MOE_FORMAT_Q2_0] = {{0, 1.2}},
     };
     random_bytes(weight->data);
     for (int i = 0; i < 2 && factors[weight->format][i].rms > 0; i++)
         fill_factors(weight, k, factors[weight->format][i].at, factors[weight->format][i].rms);
+}
+
+/* The factor's nibbles are the top ones of the block's last four pairs of bytes. */
+static void fill_iq1_m(moe_weight *weight, int64_t k) {
+    random_bytes(weight->data);
+    for (int64_t block = 0; block < moe_element_count(&weight->data); block += 56) {
+        uint32_t bits = random_factor(k, 9.2 * 0.8);
+        for (int64_t i = block + 49; i < block + 56; i += 2, bits >>= 4)
+            set(&weight->data, i, (double)((bits & 15) << 4 | (uint32_t)random_int(0, 15)));
+    }
+}
+
+/* Its values have a root mean square of 2.9. The scales are subnormal, or nearly, and their sign
+ * does not count. */
+static void fill_nvfp4(moe_weight *weight, int64_t k) {
+    random_bytes(weight->data);
+    for (int64_t i = 0; i < moe_element_count(&weight->data); i += i % 36 == 3 ? 33 : 1) {
+        double scale = random_real(0.5, 1.5) * (one_in(2) ? 1 : -1) / (2.9 * sqrt((double)k));
+        set(&weight->data, i, moe_narrow(MOE_MINIFLOAT_E4M3, (float)scale));
+    }
+}
+
+static void fill_e4m3(moe_weight *weight, int64_t k) {
+    moe_tensor floats = weight->data;
+    floats.dtype = MOE_F8_E4M3;
+    gaussian(floats, 1 / sqrt((double)k));
 }
 
 /* The sixteen values have a root mean square of 2.9. */
@@ -91,6 +132,19 @@ const weight_kind weight_kinds[] = {
     {"IQ4_XS", MOE_FORMAT_IQ4_XS, MOE_U8, fill_blocks},
     {"Q2_K", MOE_FORMAT_Q2_K, MOE_U8, fill_blocks},
     {"Q3_K", MOE_FORMAT_Q3_K, MOE_U8, fill_blocks},
+    {"IQ3_S", MOE_FORMAT_IQ3_S, MOE_U8, fill_blocks},
+    {"IQ3_XXS", MOE_FORMAT_IQ3_XXS, MOE_U8, fill_blocks},
+    {"IQ2_S", MOE_FORMAT_IQ2_S, MOE_U8, fill_blocks},
+    {"IQ2_XS", MOE_FORMAT_IQ2_XS, MOE_U8, fill_blocks},
+    {"IQ2_XXS", MOE_FORMAT_IQ2_XXS, MOE_U8, fill_blocks},
+    {"IQ1_S", MOE_FORMAT_IQ1_S, MOE_U8, fill_blocks},
+    {"IQ1_M", MOE_FORMAT_IQ1_M, MOE_U8, fill_iq1_m},
+    {"TQ1_0", MOE_FORMAT_TQ1_0, MOE_U8, fill_blocks},
+    {"TQ2_0", MOE_FORMAT_TQ2_0, MOE_U8, fill_blocks},
+    {"NVFP4", MOE_FORMAT_NVFP4, MOE_U8, fill_nvfp4},
+    {"Q1_0", MOE_FORMAT_Q1_0, MOE_U8, fill_blocks},
+    {"Q2_0", MOE_FORMAT_Q2_0, MOE_U8, fill_blocks},
+    {"F8_E4M3", MOE_FORMAT_F8_E4M3, MOE_U8, fill_e4m3},
     {0},
 };
 

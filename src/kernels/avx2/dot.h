@@ -15,11 +15,12 @@
 typedef vu16 dot_sum;
 
 MOE_INLINE bool is_wide(int8_format f) {
-    return f.max_weight > 32;
+    return f.max_weight > 64;
 }
 
+/* Short enough that any activations can keep 63 steps. */
 MOE_INLINE int dot_run(int8_format f) {
-    return is_wide(f) ? SHORTEST_RUN : f.group < 32 ? f.group : 32;
+    return (int)moe_min(moe_min(f.group, MOE_UNIT), 1024 / f.max_weight);
 }
 
 /* Only the signed operand can come from memory. */
@@ -58,7 +59,8 @@ MOE_INLINE int32_t dot_safe_steps(int8_format f, const int8_t q[32]) {
                                 steps_within(largest_half(sums), most, terms));
     }
     sums = _mm256_add_epi16(sums, _mm256_shuffle_epi32(sums, 0x4e));
-    sums = _mm256_add_epi16(sums, _mm256_permute2x128_si256(sums, sums, 1));
+    if (dot_run(f) == MOE_UNIT)
+        sums = _mm256_add_epi16(sums, _mm256_permute2x128_si256(sums, sums, 1));
     return steps_within(largest_half(sums), most, terms);
 }
 

@@ -86,6 +86,10 @@ MOE_INLINE vi vi_load_i8(const void *from) {
     return (vi)_mm256_cvtepi8_epi32(_mm_loadu_si64(from));
 }
 
+MOE_INLINE void load_i8_as_16(void *to, const void *from) {
+    _mm_storeu_si128(to, _mm_cvtepi8_epi16(_mm_loadu_si64(from)));
+}
+
 MOE_INLINE vi vi_load_u16(const void *from) {
     return (vi)_mm256_cvtepu16_epi32(_mm_loadu_si128(from));
 }
@@ -157,6 +161,29 @@ MOE_INLINE vu16 vu16_load_high_bytes(const void *first, const void *second) {
 MOE_INLINE vu vu8_look_up(const uint8_t table[16], vu indices) {
     return (vu)_mm256_shuffle_epi8(
         _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table)), (__m256i)indices);
+}
+
+MOE_INLINE vu vu8_look_up_low(const uint8_t table[16], vu bytes) {
+    return vu8_look_up(table, bytes);
+}
+
+/* Lane by lane, since vpgatherdd is slower than that on AMD, and on Intel with some microcode. */
+MOE_INLINE vu vu_gather(const uint32_t *table, const uint8_t *words, int size, int field) {
+    /* Or the compiler would take the indices out of a register that it has just stored. */
+    __asm__("" : "+r"(words) : "m"(*(const uint8_t(*)[VECTOR_BYTES])words));
+    __m128i halves[2];
+    UNROLL
+    for (int64_t half = 0; half < 2; half++) {
+        const uint8_t *first = words + 16 * half;
+        halves[half] = _mm_cvtsi32_si128((int32_t)table[index_at(first, size, field)]);
+        halves[half] =
+            _mm_insert_epi32(halves[half], (int32_t)table[index_at(first + 4, size, field)], 1);
+        halves[half] =
+            _mm_insert_epi32(halves[half], (int32_t)table[index_at(first + 8, size, field)], 2);
+        halves[half] =
+            _mm_insert_epi32(halves[half], (int32_t)table[index_at(first + 12, size, field)], 3);
+    }
+    return (vu)_mm256_setr_m128i(halves[0], halves[1]);
 }
 
 MOE_INLINE void load_columns(const uint8_t *first, int64_t stride, vu words[4]) {

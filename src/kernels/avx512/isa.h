@@ -82,6 +82,10 @@ MOE_INLINE vi vi_load_i8(const void *from) {
     return (vi)_mm512_cvtepi8_epi32(_mm_loadu_si128(from));
 }
 
+MOE_INLINE void load_i8_as_16(void *to, const void *from) {
+    _mm256_storeu_si256(to, _mm256_cvtepi8_epi16(_mm_loadu_si128(from)));
+}
+
 MOE_INLINE vi vi_load_u16(const void *from) {
     return (vi)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
 }
@@ -139,6 +143,15 @@ MOE_INLINE vu16 vu16_load_high_bytes(const void *first, const void *second) {
 MOE_INLINE vu vu8_look_up(const uint8_t table[16], vu indices) {
     return (vu)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table)),
                                    (__m512i)indices);
+}
+
+MOE_INLINE vu vu8_look_up_low(const uint8_t table[16], vu bytes) {
+    return vu8_look_up(table, bytes);
+}
+
+MOE_INLINE vu vu_gather(const uint32_t *table, const uint8_t *words, int size, int field) {
+    vu indices = (vu)_mm512_loadu_si512(words) >> 8 * size * field & ((1U << 8 * size) - 1);
+    return (vu)_mm512_i32gather_epi32((__m512i)indices, table, sizeof *table);
 }
 
 MOE_INLINE void load_columns(const uint8_t *first, int64_t stride, vu words[4]) {

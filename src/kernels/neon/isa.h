@@ -87,6 +87,10 @@ MOE_INLINE vi vi_load_i8(const void *from) {
     return vmovl_s16(vget_low_s16(vmovl_s8((int8x8_t)vget_low_u8(load_word(from)))));
 }
 
+MOE_INLINE void load_i8_as_16(void *to, const void *from) {
+    vst1_u8(to, (uint8x8_t)vget_low_s16(vmovl_s8((int8x8_t)vget_low_u8(load_word(from)))));
+}
+
 MOE_INLINE vi vi_load_u16(const void *from) {
     return (vi)vmovl_u16((uint16x4_t)vld1_u8(from));
 }
@@ -139,6 +143,15 @@ MOE_INLINE vu16 vu16_load_high_bytes(const void *first, const void *second) {
 
 MOE_INLINE vu vu8_look_up(const uint8_t table[16], vu indices) {
     return (vu)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)indices);
+}
+
+MOE_INLINE vu vu8_look_up_low(const uint8_t table[16], vu bytes) {
+    return vu8_look_up(table, bytes & 0x0f0f0f0f);
+}
+
+MOE_INLINE vu vu_gather(const uint32_t *table, const uint8_t *words, int size, int field) {
+    return (vu){table[index_at(words, size, field)], table[index_at(words + 4, size, field)],
+                table[index_at(words + 8, size, field)], table[index_at(words + 12, size, field)]};
 }
 
 MOE_INLINE void load_columns(const uint8_t *first, int64_t stride, vu words[4]) {

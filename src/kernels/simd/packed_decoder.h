@@ -3,6 +3,7 @@
 #ifndef MOE_KERNELS_SIMD_PACKED_DECODER_H
 #define MOE_KERNELS_SIMD_PACKED_DECODER_H
 
+#include "kernels/simd/grid.h"
 #include "kernels/simd/packed_walk.h"
 
 /* A packing, and for WINT2 what is known of its codes. */
@@ -47,6 +48,8 @@ MOE_INLINE vf load_factor(const moe_packing *p, packed_cursor at, int term, size
         return at.state->super_scale[at.vector];
     size_t block = p->block == MOE_CHUNK ? 0 : input / (size_t)p->block;
     const uint8_t *line = line_at(at, at.lines.factors[term], block, moe_factor_bytes(p));
+    if (p->factor == MOE_FACTOR_E4M3)
+        return vf_half_e4m3((vu)vi_load_u8(line));
     return p->factor == MOE_FACTOR_F16 ? vf_load_f16(line) : vf_power_of_two((vu)vi_load_u8(line));
 }
 
@@ -62,9 +65,54 @@ MOE_INLINE vf times_multiplier(const moe_packing *p, packed_cursor at, int term,
     return factor * vf_from_int(pair >> vi_load(shifts[group % 2]) & 15);
 }
 
+/* So many of a grid's extras, from `first` on, and perhaps more. */
+MOE_INLINE vu load_extras(const moe_packing *p, packed_cursor at, int first, int count) {
+    const moe_extras extras = moe_extras_of(p);
+    vu bits = {0};
+    if (first < extras.among_signs)
+        bits = (vu)vi_load(word_at(at, moe_unit_points(&p->grid) / 4)) >> (28 + first);
+    UNROLL
+    for (int byte = 0; byte < extras.bytes; byte++) {
+        const int start = extras.among_signs + 8 * byte;
+        const size_t line = at.input / MOE_UNIT * (size_t)extras.bytes + (size_t)byte;
+        if (start < first + count && first < start + 8)
+            bits |= shift_bits((vu)vi_load_u8(line_at(at, at.lines.multipliers[0], line, 1)), first,
+                               start);
+    }
+    return bits;
+}
+
+/* `indices` is room for GRID_VECTORS. */
+MOE_INLINE grid_unit load_grid_unit(const moe_packing *p, packed_cursor at, vu *indices) {
+    const moe_extras extras = moe_extras_of(p);
+    const int words = moe_unit_points(&p->grid) / 4;
+    grid_unit unit = {word_at(at, 0), (int64_t)4 * MOE_BAND,
+                      load_extras(p, at, 0,
+                                  p->grid.signs == MOE_SIGNS_BY_UNIT ? extras.unit_sign + 1
+                                                                     : extras.multipliers)};
+    if (p->grid.high_bits > 0) {
+        UNROLL
+        for (int64_t word = 0; word < words; word++)
+            widen_indices(p, (vu)vi_load(word_at(at, word)),
+                          unit.signs >> (4 * (int)word * extras.point_bits), indices + 2 * word);
+        unit.indices = (const uint8_t *)indices;
+        unit.bytes_apart = sizeof *indices;
+    }
+    if (moe_has_sign_word(&p->grid))
+        unit.signs = (vu)vi_load(word_at(at, words));
+    if (p->grid.signs == MOE_SIGNS_EVEN)
+        unit.signs = complete_signs(unit.signs);
+    return unit;
+}
+
 /* Of the group that starts so many inputs after the cursor. */
 MOE_INLINE group_terms decode_terms(const moe_packing *p, packed_cursor at, int group) {
     size_t input = at.input + (size_t)group;
+    if (p->kind == MOE_CODE_GRID) {
+        const int first = moe_extras_of(p).multipliers + group / 16 * p->multiplier_bits;
+        return (group_terms){.scale = grid_scale(p, load_factor(p, at, MOE_SCALE, input),
+                                                 load_extras(p, at, first, p->multiplier_bits))};
+    }
     group_terms terms = {
         .scale = times_multiplier(p, at, MOE_SCALE, input, load_factor(p, at, MOE_SCALE, input))};
     if (p->has_minimum)
@@ -125,7 +173,11 @@ MOE_INLINE void wint2_stage(code_kind kind, packed_cursor at, int pair, int stag
 typedef struct band_pairs {
     vi values[BAND_VECTORS * 64 / 8][2];
     vf code_scale;
+    grid_unit grid_units[BAND_VECTORS];
 } band_pairs;
+
+/* Apart from band_pairs, which is to stay in registers. */
+typedef vu band_indices[BAND_VECTORS][GRID_VECTORS];
 
 /* Takes each pair that is under way one stage further, which finishes pair `done`. That counts from
  * 1 - stages_of(kind). */
@@ -145,6 +197,9 @@ MOE_INLINE void advance_pairs(packed_kind kind, packed_cursor at, band_pairs *pa
                 __asm__ volatile("" ::: "memory");
             wint2_stage(kind.codes, at, pair % per_vector, stage, pairs->code_scale,
                         pairs->values[pair]);
+        } else if (kind.p->kind == MOE_CODE_GRID) {
+            grid_pair(kind.p, pairs->grid_units[at.vector], pair % per_vector,
+                      (vu *)pairs->values[pair]);
         } else {
             pairs->values[pair][0] = decode_quad(kind.p, at, pair % per_vector * 2);
             pairs->values[pair][1] = decode_quad(kind.p, at, pair % per_vector * 2 + 1);
@@ -152,7 +207,12 @@ MOE_INLINE void advance_pairs(packed_kind kind, packed_cursor at, band_pairs *pa
     }
 }
 
-MOE_INLINE void start_pairs(packed_kind kind, packed_cursor at, band_pairs *pairs) {
+MOE_INLINE void start_pairs(packed_kind kind, packed_cursor at, band_pairs *pairs,
+                            band_indices indices) {
+    UNROLL
+    for (at.vector = 0; at.vector < BAND_VECTORS; at.vector++)
+        if (kind.p->kind == MOE_CODE_GRID)
+            pairs->grid_units[at.vector] = load_grid_unit(kind.p, at, indices[at.vector]);
     UNROLL
     for (int done = 1 - stages_of(kind); done < 0; done++)
         advance_pairs(kind, at, pairs, done);
@@ -166,7 +226,8 @@ MOE_INLINE void decode_band(packed_kind kind, const uint8_t *chunk, int64_t inpu
     packed_cursor at = cursor_at(kind.p, chunk, inputs, state);
     for (; at.input < (size_t)inputs; step_cursor(kind.p, &at), units += length / MOE_UNIT) {
         band_pairs pairs;
-        start_pairs(kind, at, &pairs);
+        band_indices indices;
+        start_pairs(kind, at, &pairs, indices);
         UNROLL
         for (int pair = 0; pair < BAND_VECTORS * length / 8; pair++) {
             const int v = pair * 8 / length, input = pair * 8 % length;

@@ -39,7 +39,8 @@ MOE_INLINE void multiply_band(packed_kind kind, int rows, packed_cursor at,
                               const spread_row **spread, band_state *state) {
     const int8_format f = format_of(kind.p);
     band_pairs pairs;
-    start_pairs(kind, at, &pairs);
+    band_indices indices;
+    start_pairs(kind, at, &pairs, indices);
     UNROLL
     for (int v = 0; v < BAND_VECTORS; v++) {
         /* Or the compiler would load the activations into registers, and run out of those. */

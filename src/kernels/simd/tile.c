@@ -94,15 +94,14 @@ MOE_INLINE void multiply(int8_format f, const moe_matmul_job *job, int8_panel *p
     }
 }
 
+#define OR_NEEDS(name, ...)                                                                        \
+    || (MOE_PACKING(name)->encoding == encoding && MOE_PACKING(name)->has_minimum == has_offset)
+
 /* There is a tile for each encoding that a packing has, with an offset or without. */
 MOE_INLINE void multiply_if(moe_encoding encoding, bool has_offset, int8_format f,
                             const moe_matmul_job *job, int8_panel *panel,
                             const panel_place *place) {
-    bool needed = false;
-    UNROLL
-    for (int id = 0; id < MOE_PACKING_COUNT; id++)
-        needed |=
-            moe_packings[id].encoding == encoding && moe_packings[id].has_minimum == has_offset;
+    const bool needed = false MOE_PACKINGS(OR_NEEDS);
     if (needed && encoding == f.encoding && has_offset == f.has_offset)
         multiply(format_for(encoding, has_offset, f.zero_shift), job, panel, *place);
 }
@@ -113,11 +112,10 @@ MOE_INLINE void multiply_as(moe_encoding encoding, int8_format f, const moe_matm
     multiply_if(encoding, true, f, job, panel, place);
 }
 
+#define MULTIPLY_AS(name, ...) multiply_as(MOE_ENCODING_##name, f, job, panel, place);
+
 void ISA_NAME(multiply_panel)(int8_format f, const moe_matmul_job *job, int8_panel *panel,
                               const panel_place *place) {
-    multiply_as(MOE_ENCODING_INT8_BY_16, f, job, panel, place);
-    multiply_as(MOE_ENCODING_INT8_BY_32, f, job, panel, place);
-    multiply_as(MOE_ENCODING_INT8_FOR_5_BITS, f, job, panel, place);
-    multiply_as(MOE_ENCODING_INT8_FOR_BYTES, f, job, panel, place);
+    MOE_INT8_ENCODINGS(MULTIPLY_AS)
     multiply_as(MOE_ENCODING_INT8_FOR_WINT2, f, job, panel, place);
 }

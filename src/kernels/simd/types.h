@@ -12,6 +12,7 @@ typedef float vf __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t vi __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t vu __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint16_t vu16 __attribute__((vector_size(VECTOR_BYTES)));
+typedef int8_t vi8 __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint8_t vu8 __attribute__((vector_size(VECTOR_BYTES)));
 
 #ifdef MOE_EMULATED
@@ -23,6 +24,15 @@ typedef uint8_t vu8 __attribute__((vector_size(VECTOR_BYTES)));
 /* Also hides where it came from, so that it is not loaded or made again. This may cost a move. */
 #define HOLD_IN_REGISTER(variable) __asm__ volatile("" : "+" VECTOR_REGISTER(variable))
 #endif
+
+/* That one of the fields of a word, which are of 1 or 2 bytes. */
+MOE_INLINE size_t index_at(const uint8_t *word, int size, int field) {
+    uint16_t wide;
+    if (size == 1)
+        return word[field];
+    memcpy(&wide, word + sizeof wide * (size_t)field, sizeof wide);
+    return wide;
+}
 
 /* How weights meet int8 activations: a moe_int8_encoding, and a packing's zero. A quad is four q
  * of one column, in one lane. */

@@ -11,6 +11,7 @@
  *   vf_swap_pairs                  lanes 1, 0, 3, 2, ...
  *   vi_load_u8, vi_load_i8, vi_load_u16, vf_load_f16   LANES contiguous elements, widened
  *   vi_store_u8, vi_store_u16, vf_store_f16   the reverse, for lanes that fit
+ *   load_i8_as_16                  LANES signed bytes, widened to 16 bits in memory
  *   vi_stream, stream_fence        an aligned store past the cache, and the wait for such stores
  *   vu16_join(low, high)           each 16-bit lane's low byte from one, its high from the other
  *   vu_join(low, high)             the same for the halves of 32-bit lanes
@@ -18,6 +19,8 @@
  *   vu16_mul_high                  the high halves of the products
  *   vu16_load_high_bytes(a, b)     lane i is a[i] << 8 in its low half and b[i] << 8 in its high
  *   vu8_look_up(table, indices)    for each byte, an entry of a table of 16
+ *   vu8_look_up_low                the same by the low nibbles of bytes that are below 128
+ *   vu_gather(table, words, ...)   for each of LANES words in memory, the entry at its index_at
  *   load_columns                   16 bytes of each of LANES rows, as four vectors of words
  *   gather_halves, with HAS_GATHER_HALVES   optional: only the first two of those bytes
  *   vf_store_sums(to, v)           four vectors' sums across their lanes, each by the same steps
@@ -89,6 +92,27 @@ MOE_INLINE vf vf_load_as(moe_dtype dtype, const void *from, int64_t i) {
 /* 2^(exponent - 128), for a byte. The two smallest are subnormal. */
 MOE_INLINE vf vf_power_of_two(vu exponents) {
     return (vf)vi_max((vi)((exponents - 1) << 23), (vi)((exponents + 1) << 21));
+}
+
+/* MOE_FACTOR_E4M3, for a byte. Below the normal range, the second term is the less. */
+MOE_INLINE vf vf_half_e4m3(vu bytes) {
+    vf normal = (vf)(((bytes & 0x7f) << 20) + (119 << 23));
+    return (vf)((vi)vf_min(normal, vf_fma(normal, vf_set(2), vf_set(-0x1p-7F))) & (bytes != 0x7f));
+}
+
+/* Shifted so that bit `from` becomes bit `to`. */
+MOE_INLINE vu shift_bits(vu words, int from, int to) {
+    return from < to ? words << (to - from) : words >> (from - to);
+}
+
+/* Bit `from` of each byte as bit `to`, alone. */
+MOE_INLINE vu move_bit(vu words, int from, int to) {
+    return shift_bits(words, from, to) & 0x01010101U << to;
+}
+
+/* Of words in the order of MOE_BITS_BY_QUAD, the bits of that quad, as bit `to` of each byte. */
+MOE_INLINE vu quad_bits(vu by_quad, int quad, int to) {
+    return move_bit(by_quad, quad % 2 * 4 + quad / 2, to);
 }
 
 /* The bytes of the nearest int8 values; NaN gives 0. */

@@ -16,6 +16,12 @@ MOE_INLINE void load_words(column_blocks from, int64_t offset, vu words[4]) {
     load_columns(from.first + offset, from.stride, words);
 }
 
+/* The same for a multiple of 16 bytes. */
+MOE_INLINE void load_many_words(column_blocks from, int64_t offset, int64_t bytes, vu *words) {
+    for (int64_t done = 0; done < bytes; done += 16)
+        load_words(from, offset + done, words + done / 4);
+}
+
 #define LOW_NIBBLES 0x0f0f0f0f
 
 /* The f16 in the low half of each lane. */
@@ -55,20 +61,10 @@ MOE_INLINE vi take_field(vu *words, int bits) {
     return taken;
 }
 
-/* Bit `from` of each byte as bit `to`, alone. */
-MOE_INLINE vu move_bit(vu words, int from, int to) {
-    return (from < to ? words << (to - from) : words >> (from - to)) & 0x01010101U << to;
-}
-
 /* A word with a bit for each of 32 inputs in order, as MOE_BITS_BY_QUAD has them. */
 MOE_INLINE vu bits_by_quad(vu bits) {
     MOE_BITS_BY_QUAD(bits);
     return bits;
-}
-
-/* Of such a word, the bits of that quad, as bit `place` of each byte. */
-MOE_INLINE vu quad_bits(vu by_quad, int quad, int place) {
-    return move_bit(by_quad, quad % 2 * 4 + quad / 2, place);
 }
 
 /* The first two bytes of each column's block. */
