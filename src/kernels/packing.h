@@ -99,7 +99,9 @@ typedef struct moe_packing {
     ROW(LINEAR2, .bits = 2, .zero = 1, .encoding = MOE_ENCODING_INT8_FOR_2_BITS,                   \
         .factor = MOE_FACTOR_F16, .block = 64)                                                     \
     ROW(TERNARY, .bits = 2, .zero = 1, .encoding = MOE_ENCODING_INT8_FOR_2_BITS,                   \
-        .factor = MOE_FACTOR_F16, .block = 256)                                                    \
+        .factor = MOE_FACTOR_F16, .block = 256)
+
+#define MOE_GRID_PACKINGS(ROW)                                                                     \
     ROW(IQ1_S, MOE_IQ1_FIELDS, .grid = {moe_iq1_points, 8, 3, MOE_SIGNS_BY_UNIT},                  \
         .encoding = MOE_ENCODING_INT8_BY_32)                                                       \
     ROW(IQ1_M, MOE_IQ1_FIELDS, .grid = {moe_iq1_points, 8, 3, MOE_SIGNS_BY_POINT},                 \
@@ -119,9 +121,9 @@ typedef struct moe_packing {
         .table = {17, 19, 21, 23, 25, 27, 29, 31, 15, 13, 11, 9, 7, 5, 3, 1}, .zero = 16,          \
         .encoding = MOE_ENCODING_INT8_BY_32, .multiplier_bits = 4, .odd_unit = 1)
 
-/* WINT2's kernels have a file of their own. */
 #define MOE_PACKINGS(ROW)                                                                          \
     MOE_PLAIN_PACKINGS(ROW)                                                                        \
+    MOE_GRID_PACKINGS(ROW)                                                                         \
     ROW(WINT2, .kind = MOE_CODE_WINT2, .bits = 8, .zero = 32,                                      \
         .encoding = MOE_ENCODING_INT8_FOR_WINT2, .multiplier_bits = 4)
 /* clang-format on */

@@ -149,9 +149,13 @@ MOE_INLINE vu vu8_look_up_low(const uint8_t table[16], vu bytes) {
     return vu8_look_up(table, bytes & 0x0f0f0f0f);
 }
 
-MOE_INLINE vu vu_gather(const uint32_t *table, const uint8_t *words, int size, int field) {
-    return (vu){table[index_at(words, size, field)], table[index_at(words + 4, size, field)],
-                table[index_at(words + 8, size, field)], table[index_at(words + 12, size, field)]};
+MOE_INLINE void vu_gather(const uint32_t *table, const uint8_t *words, int fields, vu *entries) {
+    uint32_t lanes[LANES];
+    memcpy(lanes, words, sizeof lanes);
+    UNROLL
+    for (int i = 0; i < fields; i++)
+        entries[i] = (vu){table[FIELD_OF(lanes[0], fields, i)], table[FIELD_OF(lanes[1], fields, i)],
+                          table[FIELD_OF(lanes[2], fields, i)], table[FIELD_OF(lanes[3], fields, i)]};
 }
 
 MOE_INLINE void load_columns(const uint8_t *first, int64_t stride, vu words[4]) {

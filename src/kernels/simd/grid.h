@@ -10,6 +10,7 @@ typedef struct grid_unit {
     const uint8_t *indices;
     int64_t bytes_apart; /* of those vectors */
     vu signs;            /* as MOE_BITS_BY_QUAD has them; or the extras, if inputs share them */
+    vu points[4]; /* the latest that were looked up */
 } grid_unit;
 
 #define GRID_VECTORS 4
@@ -30,29 +31,39 @@ MOE_INLINE vu complete_signs(vu signs) {
     return signs ^ ((sums ^ sums << 4) & 0xf0000000);
 }
 
-MOE_INLINE vu look_up_point(const moe_packing *p, grid_unit unit, int point) {
-    const bool wide = p->grid.high_bits > 0;
-    const int vector = wide ? point / 4 * 2 + point % 2 : point / 4;
-    return vu_gather(p->grid.points, unit.indices + vector * unit.bytes_apart, wide ? 2 : 1,
-                     wide ? point % 4 / 2 : point % 4);
+/* Four points of the unit, from that one on. */
+MOE_INLINE void look_up_points(const moe_packing *p, grid_unit *unit, int first) {
+    if (p->grid.high_bits == 0) {
+        vu_gather(p->grid.points, unit->indices + first / 4 * unit->bytes_apart, 4, unit->points);
+        return;
+    }
+    UNROLL
+    for (int i = 0; i < 2; i++) {
+        vu pair[2];
+        vu_gather(p->grid.points, unit->indices + (first / 2 + i) * unit->bytes_apart, 2, pair);
+        unit->points[i] = pair[0];
+        unit->points[i + 2] = pair[1];
+    }
 }
 
-/* The quads of that eight of the unit's inputs. */
-MOE_INLINE void grid_pair(const moe_packing *p, grid_unit unit, int pair, vu quads[2]) {
-    const int top = p->bits - 1;
+/* The quads of that eight of the unit's inputs. They are taken in order. */
+MOE_INLINE void grid_pair(const moe_packing *p, grid_unit *unit, int pair, vu quads[2]) {
+    const int top = p->bits - 1, point = 8 * pair / p->grid.inputs;
+    if (point % 4 == 0)
+        look_up_points(p, unit, point);
     if (p->grid.inputs == 4) {
         UNROLL
         for (int i = 0; i < 2; i++)
-            quads[i] = vu8_look_up(p->table, look_up_point(p, unit, 2 * pair + i) |
-                                                 quad_bits(unit.signs, 2 * pair + i, top));
+            quads[i] = vu8_look_up(p->table, unit->points[point % 4 + i] |
+                                                 quad_bits(unit->signs, 2 * pair + i, top));
         return;
     }
     const moe_extras extras = moe_extras_of(p);
     const int shared =
         p->grid.signs == MOE_SIGNS_BY_UNIT ? extras.unit_sign : (pair + 1) * extras.point_bits - 1;
-    vu signs = moe_has_sign_word(&p->grid) ? shift_bits(unit.signs, pair, top)
-                                           : (vu)((vi)(unit.signs << (31 - shared)) >> 31);
-    vu codes = look_up_point(p, unit, pair) | (signs & 0x11111111U << top);
+    vu signs = moe_has_sign_word(&p->grid) ? shift_bits(unit->signs, pair, top)
+                                           : (vu)((vi)(unit->signs << (31 - shared)) >> 31);
+    vu codes = unit->points[point] | (signs & 0x11111111U << top);
     quads[0] = vu8_look_up_low(p->table, codes);
     quads[1] = vu8_look_up_low(p->table, codes >> 4);
 }

@@ -22,6 +22,7 @@ void ISA_NAME(install_wint2)(moe_kernels *kernels);
 void ISA_NAME(install_wint2_exact)(moe_kernels *kernels);
 void ISA_NAME(install_int8_encode)(moe_kernels *kernels);
 void ISA_NAME(install_packed)(moe_kernels *kernels);
+void ISA_NAME(install_packed_grids)(moe_kernels *kernels);
 void ISA_NAME(install_packed_wint2)(moe_kernels *kernels);
 
 #define DECLARE_INSTALL(layout) void ISA_NAME(install_##layout)(moe_kernels * kernels);
@@ -43,6 +44,7 @@ static inline void install_shared_kernels(moe_kernels *kernels) {
     ISA_NAME(install_wint2_exact)(kernels);
     ISA_NAME(install_int8_encode)(kernels);
     ISA_NAME(install_packed)(kernels);
+    ISA_NAME(install_packed_grids)(kernels);
     ISA_NAME(install_packed_wint2)(kernels);
     MOE_BLOCK_LAYOUTS(CALL_INSTALL)
 }

@@ -12,6 +12,11 @@ typedef struct packed_kind {
     code_kind codes;
 } packed_kind;
 
+/* Those of a unit of a grid, if they are wider than a byte. */
+typedef struct band_indices {
+    vu words[BAND_VECTORS][GRID_VECTORS];
+} band_indices;
+
 /* A whole band, at the inputs that share a step of the activations. */
 typedef struct packed_cursor {
     const uint8_t *chunk;
@@ -20,13 +25,14 @@ typedef struct packed_cursor {
     const uint8_t *words; /* of those inputs */
     const band_state *state;
     int64_t vector; /* of the band */
+    const band_indices *indices;
 } packed_cursor;
 
 /* At the start of a chunk of so many inputs. */
 MOE_INLINE packed_cursor cursor_at(const moe_packing *p, const uint8_t *chunk, int64_t inputs,
                                    const band_state *state) {
     const moe_chunk_lines lines = moe_lines_of(p, p->block == MOE_CHUNK ? MOE_CHUNK : inputs);
-    return (packed_cursor){chunk, lines, 0, chunk + lines.words * MOE_BAND, state, 0};
+    return (packed_cursor){chunk, lines, 0, chunk + lines.words * MOE_BAND, state, 0, NULL};
 }
 
 MOE_INLINE void step_cursor(const moe_packing *p, packed_cursor *at) {
@@ -82,24 +88,32 @@ MOE_INLINE vu load_extras(const moe_packing *p, packed_cursor at, int first, int
     return bits;
 }
 
-/* `indices` is room for GRID_VECTORS. */
-MOE_INLINE grid_unit load_grid_unit(const moe_packing *p, packed_cursor at, vu *indices) {
+MOE_INLINE bool has_wide_indices(const moe_packing *p) {
+    return p->kind == MOE_CODE_GRID && p->grid.high_bits > 0;
+}
+
+/* Indices go through memory, and take long to come back, so several units' are written before any
+ * is looked up. */
+MOE_INLINE void write_indices(const moe_packing *p, packed_cursor at, band_indices *to) {
     const moe_extras extras = moe_extras_of(p);
-    const int words = moe_unit_points(&p->grid) / 4;
-    grid_unit unit = {word_at(at, 0), (int64_t)4 * MOE_BAND,
-                      load_extras(p, at, 0,
-                                  p->grid.signs == MOE_SIGNS_BY_UNIT ? extras.unit_sign + 1
-                                                                     : extras.multipliers)};
-    if (p->grid.high_bits > 0) {
+    UNROLL
+    for (at.vector = 0; at.vector < BAND_VECTORS; at.vector++) {
+        vu highs = load_extras(p, at, 0, extras.multipliers);
         UNROLL
-        for (int64_t word = 0; word < words; word++)
+        for (int64_t word = 0; word < moe_unit_points(&p->grid) / 4; word++)
             widen_indices(p, (vu)vi_load(word_at(at, word)),
-                          unit.signs >> (4 * (int)word * extras.point_bits), indices + 2 * word);
-        unit.indices = (const uint8_t *)indices;
-        unit.bytes_apart = sizeof *indices;
+                          highs >> (4 * (int)word * extras.point_bits), to->words[at.vector] + 2 * word);
     }
-    if (moe_has_sign_word(&p->grid))
-        unit.signs = (vu)vi_load(word_at(at, words));
+}
+
+MOE_INLINE grid_unit load_grid_unit(const moe_packing *p, packed_cursor at) {
+    const moe_extras extras = moe_extras_of(p);
+    grid_unit unit = {.indices = word_at(at, 0), .bytes_apart = (int64_t)4 * MOE_BAND};
+    if (has_wide_indices(p))
+        unit = (grid_unit){.indices = (const uint8_t *)at.indices->words[at.vector], .bytes_apart = sizeof(vu)};
+    unit.signs = moe_has_sign_word(&p->grid)
+                     ? (vu)vi_load(word_at(at, moe_unit_points(&p->grid) / 4))
+                     : load_extras(p, at, 0, p->grid.signs == MOE_SIGNS_BY_UNIT ? extras.unit_sign + 1 : extras.multipliers);
     if (p->grid.signs == MOE_SIGNS_EVEN)
         unit.signs = complete_signs(unit.signs);
     return unit;
@@ -173,11 +187,8 @@ MOE_INLINE void wint2_stage(code_kind kind, packed_cursor at, int pair, int stag
 typedef struct band_pairs {
     vi values[BAND_VECTORS * 64 / 8][2];
     vf code_scale;
-    grid_unit grid_units[BAND_VECTORS];
+    grid_unit grid;
 } band_pairs;
-
-/* Apart from band_pairs, which is to stay in registers. */
-typedef vu band_indices[BAND_VECTORS][GRID_VECTORS];
 
 /* Takes each pair that is under way one stage further, which finishes pair `done`. That counts from
  * 1 - stages_of(kind). */
@@ -198,7 +209,9 @@ MOE_INLINE void advance_pairs(packed_kind kind, packed_cursor at, band_pairs *pa
             wint2_stage(kind.codes, at, pair % per_vector, stage, pairs->code_scale,
                         pairs->values[pair]);
         } else if (kind.p->kind == MOE_CODE_GRID) {
-            grid_pair(kind.p, pairs->grid_units[at.vector], pair % per_vector,
+            if (pair % per_vector == 0)
+                pairs->grid = load_grid_unit(kind.p, at);
+            grid_pair(kind.p, &pairs->grid, pair % per_vector,
                       (vu *)pairs->values[pair]);
         } else {
             pairs->values[pair][0] = decode_quad(kind.p, at, pair % per_vector * 2);
@@ -207,12 +220,7 @@ MOE_INLINE void advance_pairs(packed_kind kind, packed_cursor at, band_pairs *pa
     }
 }
 
-MOE_INLINE void start_pairs(packed_kind kind, packed_cursor at, band_pairs *pairs,
-                            band_indices indices) {
-    UNROLL
-    for (at.vector = 0; at.vector < BAND_VECTORS; at.vector++)
-        if (kind.p->kind == MOE_CODE_GRID)
-            pairs->grid_units[at.vector] = load_grid_unit(kind.p, at, indices[at.vector]);
+MOE_INLINE void start_pairs(packed_kind kind, packed_cursor at, band_pairs *pairs) {
     UNROLL
     for (int done = 1 - stages_of(kind); done < 0; done++)
         advance_pairs(kind, at, pairs, done);
@@ -224,10 +232,13 @@ MOE_INLINE void decode_band(packed_kind kind, const uint8_t *chunk, int64_t inpu
     const int8_format f = format_of(kind.p);
     const int length = step_inputs(f);
     packed_cursor at = cursor_at(kind.p, chunk, inputs, state);
+    band_indices indices[MOE_CHUNK / MOE_UNIT];
+    for (packed_cursor ahead = at; has_wide_indices(kind.p) && ahead.input < MOE_CHUNK; step_cursor(kind.p, &ahead))
+        write_indices(kind.p, ahead, &indices[ahead.input / MOE_UNIT]);
     for (; at.input < (size_t)inputs; step_cursor(kind.p, &at), units += length / MOE_UNIT) {
         band_pairs pairs;
-        band_indices indices;
-        start_pairs(kind, at, &pairs, indices);
+        at.indices = &indices[at.input / MOE_UNIT];
+        start_pairs(kind, at, &pairs);
         UNROLL
         for (int pair = 0; pair < BAND_VECTORS * length / 8; pair++) {
             const int v = pair * 8 / length, input = pair * 8 % length;

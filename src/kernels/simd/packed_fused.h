@@ -39,8 +39,7 @@ MOE_INLINE void multiply_band(packed_kind kind, int rows, packed_cursor at,
                               const spread_row **spread, band_state *state) {
     const int8_format f = format_of(kind.p);
     band_pairs pairs;
-    band_indices indices;
-    start_pairs(kind, at, &pairs, indices);
+    start_pairs(kind, at, &pairs);
     UNROLL
     for (int v = 0; v < BAND_VECTORS; v++) {
         /* Or the compiler would load the activations into registers, and run out of those. */
@@ -71,10 +70,20 @@ MOE_INLINE int64_t pace_of(const moe_packing *p) {
     return moe_lines_of(p, MOE_CHUNK).end * MOE_BAND * step_inputs(format_of(p)) / MOE_CHUNK;
 }
 
+MOE_INLINE packed_cursor moved_by(packed_cursor at, int64_t bytes) {
+    at.chunk += bytes;
+    at.words += bytes;
+    return at;
+}
+
 /* One step of each. `at` and `ahead`, which is to be prefetched, are in the first. */
 MOE_INLINE void multiply_step(packed_kind kind, int rows, band_set *bands, packed_cursor at,
                               const void *ahead, const spread_row *x) {
     const int64_t apart = bands->bytes_apart;
+    band_indices indices[MOST_STREAMS];
+    for (int64_t b = 0; has_wide_indices(kind.p) && b < bands->count; b++)
+        write_indices(kind.p, moved_by(at, b * apart), &indices[b]);
+    at.indices = indices;
     for (band_state *state = bands->states, *last = state + bands->count - 1;; state++) {
         /* The CPU itself fetches the odd line that a few bytes more would need. */
         UNROLL
@@ -85,8 +94,8 @@ MOE_INLINE void multiply_step(packed_kind kind, int rows, band_set *bands, packe
         if (state == last)
             return;
         ahead = moe_hint_address(ahead, apart);
-        at.chunk += apart;
-        at.words += apart;
+        at = moved_by(at, apart);
+        at.indices++;
     }
 }
 

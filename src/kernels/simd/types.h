@@ -25,14 +25,8 @@ typedef uint8_t vu8 __attribute__((vector_size(VECTOR_BYTES)));
 #define HOLD_IN_REGISTER(variable) __asm__ volatile("" : "+" VECTOR_REGISTER(variable))
 #endif
 
-/* That one of the fields of a word, which are of 1 or 2 bytes. */
-MOE_INLINE size_t index_at(const uint8_t *word, int size, int field) {
-    uint16_t wide;
-    if (size == 1)
-        return word[field];
-    memcpy(&wide, word + sizeof wide * (size_t)field, sizeof wide);
-    return wide;
-}
+/* Of a word, or a vector of words, that is cut into so many fields. */
+#define FIELD_OF(word, fields, field) ((word) >> 32 / (fields) * (field) & UINT32_MAX >> (32 - 32 / (fields)))
 
 /* How weights meet int8 activations: a moe_int8_encoding, and a packing's zero. A quad is four q
  * of one column, in one lane. */

@@ -20,7 +20,7 @@
  *   vu16_load_high_bytes(a, b)     lane i is a[i] << 8 in its low half and b[i] << 8 in its high
  *   vu8_look_up(table, indices)    for each byte, an entry of a table of 16
  *   vu8_look_up_low                the same by the low nibbles of bytes that are below 128
- *   vu_gather(table, words, ...)   for each of LANES words in memory, the entry at its index_at
+ *   vu_gather(table, words, ...)   for each FIELD_OF LANES words in memory, a vector of its entries
  *   load_columns                   16 bytes of each of LANES rows, as four vectors of words
  *   gather_halves, with HAS_GATHER_HALVES   optional: only the first two of those bytes
  *   vf_store_sums(to, v)           four vectors' sums across their lanes, each by the same steps
