@@ -88,4 +88,15 @@ MOE_INLINE vi dot_end(dot_sum partial) {
     return (vi)_mm256_madd_epi16((__m256i)partial, _mm256_set1_epi16(1));
 }
 
+/* Widening multiplies anyway, so it takes a multiplier for nothing. */
+#define HAS_DOT_MULTIPLIERS 1
+MOE_INLINE vi dot_multiplier(vi multipliers) {
+    const vu low_halves = (vu){0, 4, 8, 12, 0, 4, 8, 12} * 0x01010101 + 0x01000100;
+    return (vi)_mm256_shuffle_epi8((__m256i)multipliers, (__m256i)low_halves);
+}
+
+MOE_INLINE vi dot_end_times(dot_sum partial, vi multiplier) {
+    return (vi)_mm256_madd_epi16((__m256i)partial, (__m256i)multiplier);
+}
+
 #endif

@@ -2,7 +2,7 @@
 #ifndef MOE_KERNELS_SIMD_GRID_H
 #define MOE_KERNELS_SIMD_GRID_H
 
-#include "kernels/simd/vector.h"
+#include "kernels/simd/int8.h"
 
 typedef struct grid_unit {
     /* Without high bits, vectors of words with an index in each byte. With them, pairs of vectors
@@ -69,9 +69,12 @@ MOE_INLINE void grid_pair(const moe_packing *p, grid_unit *unit, int pair, vu qu
 }
 
 /* `bits` starts with those of the group's multiplier. */
-MOE_INLINE vf grid_scale(const moe_packing *p, vf factor, vu bits) {
-    vf multiplier = vf_from_int((vi)(bits & ((1U << p->multiplier_bits) - 1)));
-    return factor * vf_fma(multiplier, vf_set(2 * p->odd_unit), vf_set(p->odd_unit));
+MOE_INLINE group_terms grid_terms(const moe_packing *p, vf factor, vu bits) {
+    vi multiplier = (vi)(bits & ((1U << p->multiplier_bits) - 1));
+    if (joins_pairs(format_of(p)))
+        return multiplied_terms(format_of(p), factor * p->odd_unit, 2 * multiplier + 1, (vf){0});
+    return (group_terms){.scale = factor * vf_fma(vf_from_int(multiplier), vf_set(2 * p->odd_unit),
+                                                  vf_set(p->odd_unit))};
 }
 
 #endif

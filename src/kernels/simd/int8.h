@@ -13,7 +13,9 @@
  *   TILE_ROWS, SHORTEST_RUN    the rows of a register tile, and the least dot_run
  *   dot_safe_steps, with HAS_DOT_SAFE_STEPS   fewer steps than 127, for sums that would overflow
  *   dot_swaps, with HAS_DOT_SWAP   whether the tile gives dot_step activations plus 128 as its
- *                    weights, and weights less their zero as its activations */
+ *                    weights, and weights less their zero as its activations
+ *   dot_end_times, with HAS_DOT_MULTIPLIERS   dot_end times what dot_multiplier made of an integer.
+ *                    A pair of groups is then joined in integers, and scaled as one. */
 #ifndef MOE_KERNELS_SIMD_INT8_H
 #define MOE_KERNELS_SIMD_INT8_H
 
@@ -36,6 +38,15 @@ MOE_INLINE bool dot_swaps(int8_format f) {
     return false;
 }
 #endif
+
+MOE_INLINE bool joins_pairs(int8_format f) {
+#ifdef HAS_DOT_MULTIPLIERS
+    return f.has_pairs;
+#else
+    (void)f;
+    return false;
+#endif
+}
 
 /* The activations that share a step: a group, but at least a unit. */
 MOE_INLINE int step_inputs(int8_format f) {
@@ -72,7 +83,17 @@ MOE_INLINE vi quad_at(const int8_unit *x, int input) {
 /* What a group's weights have beside their q. */
 typedef struct group_terms {
     vf scale, offset;
+    vi multiplier; /* if pairs are joined; the scale is then without it */
 } group_terms;
+
+MOE_INLINE group_terms multiplied_terms(int8_format f, vf factor, vi multiplier, vf offset) {
+#ifdef HAS_DOT_MULTIPLIERS
+    if (joins_pairs(f))
+        return (group_terms){factor, offset, dot_multiplier(multiplier)};
+#endif
+    (void)f;
+    return (group_terms){.scale = factor * vf_from_int(multiplier), .offset = offset};
+}
 
 /* What its activations have beside theirs. */
 typedef struct row_terms {
@@ -91,16 +112,12 @@ MOE_INLINE vf add_offset(int8_format f, vf sum, group_terms weights, row_terms r
     return f.has_offset ? vf_fma(weights.offset, row.total, sum) : sum;
 }
 
-MOE_INLINE vf add_group(int8_format f, vf sum, vi total, group_terms weights, row_terms row) {
-    return add_offset(f, add_scaled(sum, total, weights, row), weights, row);
-}
-
 #define MOST_ROWS (TILE_ROWS > FUSED_ROWS ? TILE_ROWS : FUSED_ROWS)
 
 /* The sums of one vector of columns, fed with a group's quads in order. */
 typedef struct group_sums {
     dot_sum partial[MOST_ROWS];
-    vi total[MOST_ROWS];
+    vi total[MOST_ROWS], joined[MOST_ROWS];
 } group_sums;
 
 /* The weights have been through dot_weights. `start` matters only where a run begins. */
@@ -122,6 +139,21 @@ MOE_INLINE void feed_quad(int8_format f, int rows, group_sums *sums, const int8_
     UNROLL
     for (int r = 0; r < rows; r++)
         feed_row(f, sums, r, input, weights, quad_at(x[r], input), run_start(f, x[r], input));
+}
+
+/* Adds the group that has just been fed, which starts at that input, to a row's sum. */
+MOE_INLINE vf add_group(int8_format f, vf sum, group_sums *sums, int r, int input,
+                        group_terms weights, row_terms row) {
+#ifdef HAS_DOT_MULTIPLIERS
+    if (joins_pairs(f)) {
+        vi total = dot_end_times(sums->partial[r], weights.multiplier);
+        sums->joined[r] = input == 0 ? total : sums->joined[r] + total;
+        return add_offset(f, input == 0 ? sum : add_scaled(sum, sums->joined[r], weights, row),
+                          weights, row);
+    }
+#endif
+    (void)input;
+    return add_offset(f, add_scaled(sum, sums->total[r], weights, row), weights, row);
 }
 
 #endif

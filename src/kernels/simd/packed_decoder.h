@@ -59,16 +59,18 @@ MOE_INLINE vf load_factor(const moe_packing *p, packed_cursor at, int term, size
     return p->factor == MOE_FACTOR_F16 ? vf_load_f16(line) : vf_power_of_two((vu)vi_load_u8(line));
 }
 
-MOE_INLINE vf times_multiplier(const moe_packing *p, packed_cursor at, int term, size_t input,
-                               vf factor) {
-    size_t group = input / (size_t)moe_group_of(p);
+/* Of the group that starts so many inputs after the cursor. */
+MOE_INLINE vi load_multiplier(const moe_packing *p, packed_cursor at, int term, int input) {
+    const size_t group = (at.input + (size_t)input) / (size_t)moe_group_of(p);
     if (p->multiplier_bits == 8)
-        return factor * vf_from_int(vi_load_i8(line_at(at, at.lines.multipliers[term], group, 1)));
-    if (p->multiplier_bits == 0)
-        return factor;
+        return vi_load_i8(line_at(at, at.lines.multipliers[term], group, 1));
+    if (has_pairs(p)) {
+        vi pair = vi_load_u8(line_at(at, at.lines.multipliers[term], at.input / MOE_UNIT, 1));
+        return input ? pair >> 4 : pair & 15;
+    }
     vi pair = vi_load_u8(line_at(at, at.lines.multipliers[term], group / 2, 1));
     static const int32_t shifts[2][16] = {{0}, {4, 4, 4, 4, 4, 4, 4, 4, 4, 4, 4, 4, 4, 4, 4, 4}};
-    return factor * vf_from_int(pair >> vi_load(shifts[group % 2]) & 15);
+    return pair >> vi_load(shifts[group % 2]) & 15;
 }
 
 /* So many of a grid's extras, from `first` on, and perhaps more. */
@@ -121,18 +123,18 @@ MOE_INLINE grid_unit load_grid_unit(const moe_packing *p, packed_cursor at) {
 
 /* Of the group that starts so many inputs after the cursor. */
 MOE_INLINE group_terms decode_terms(const moe_packing *p, packed_cursor at, int group) {
-    size_t input = at.input + (size_t)group;
+    const size_t input = at.input + (size_t)group;
+    vf factor = load_factor(p, at, MOE_SCALE, input);
+    vf offset = p->has_minimum ? -load_factor(p, at, MOE_MINIMUM, input) : (vf){0};
+    if (p->multiplier_bits == 0)
+        return (group_terms){.scale = factor, .offset = offset};
     if (p->kind == MOE_CODE_GRID) {
         const int first = moe_extras_of(p).multipliers + group / 16 * p->multiplier_bits;
-        return (group_terms){.scale = grid_scale(p, load_factor(p, at, MOE_SCALE, input),
-                                                 load_extras(p, at, first, p->multiplier_bits))};
+        return grid_terms(p, factor, load_extras(p, at, first, p->multiplier_bits));
     }
-    group_terms terms = {
-        .scale = times_multiplier(p, at, MOE_SCALE, input, load_factor(p, at, MOE_SCALE, input))};
     if (p->has_minimum)
-        terms.offset =
-            times_multiplier(p, at, MOE_MINIMUM, input, -load_factor(p, at, MOE_MINIMUM, input));
-    return terms;
+        offset *= vf_from_int(load_multiplier(p, at, MOE_MINIMUM, group));
+    return multiplied_terms(format_of(p), factor, load_multiplier(p, at, MOE_SCALE, group), offset);
 }
 
 MOE_INLINE vi decode_quad(const moe_packing *p, packed_cursor at, int quad) {

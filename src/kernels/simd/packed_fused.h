@@ -59,7 +59,7 @@ MOE_INLINE void multiply_band(packed_kind kind, int rows, packed_cursor at,
             UNROLL
             for (int r = 0; r < rows; r++)
                 state->sums[v][r] = add_group(
-                    f, state->sums[v][r], sums.total[r], terms,
+                    f, state->sums[v][r], &sums, r, group, terms,
                     (row_terms){x[r].step, f.has_offset ? x[r].totals[group / 16] : (vf){0}});
         }
     }

@@ -7,10 +7,14 @@
 
 #define PANEL_COLUMNS (PANEL_VECTORS * LANES)
 
-/* As in an int8_unit, what belongs to a run or a group is at the half where that begins. */
+/* As in an int8_unit, what belongs to a run or a group is at the half where that begins. A
+ * joined pair has its scale at the second. */
 typedef struct panel_unit {
     vi quads[MOE_UNIT / 4][PANEL_VECTORS];
     vf scales[2][PANEL_VECTORS], offsets[2][PANEL_VECTORS];
+#ifdef HAS_DOT_MULTIPLIERS
+    vi multipliers[2][PANEL_VECTORS];
+#endif
 #ifdef HAS_DOT_SWAP
     dot_sum starts[2][PANEL_VECTORS]; /* the tile's own */
 #endif
@@ -33,15 +37,19 @@ MOE_INLINE void put_quad(int8_format f, panel_unit *unit, int input, int64_t vec
 
 MOE_INLINE void put_terms(int8_format f, panel_unit *unit, int input, int64_t vector,
                           group_terms terms) {
-    unit->scales[input / 16][vector] = terms.scale;
+#ifdef HAS_DOT_MULTIPLIERS
+    if (joins_pairs(f))
+        unit->multipliers[input / 16][vector] = terms.multiplier;
+#endif
+    if (!joins_pairs(f) || input > 0)
+        unit->scales[input / 16][vector] = terms.scale;
     if (f.has_offset)
         unit->offsets[input / 16][vector] = terms.offset;
 }
 
 MOE_INLINE group_terms panel_terms(int8_format f, const panel_unit *unit, int input,
                                    int64_t vector) {
-    return (group_terms){unit->scales[input / 16][vector],
-                         f.has_offset ? unit->offsets[input / 16][vector] : (vf){0}};
+    return (group_terms){.scale = unit->scales[input / 16][vector], .offset = f.has_offset ? unit->offsets[input / 16][vector] : (vf){0}};
 }
 
 /* Where a panel lies in its job. */

@@ -29,7 +29,7 @@ MOE_INLINE void tile_group(int8_format f, int rows, const panel_unit *units,
         UNROLL
         for (int v = 0; v < PANEL_VECTORS; v++) {
             float *sum = out + r * out_stride + v * LANES;
-            vf_store(sum, add_group(f, vf_load(sum), sums[v].total[r],
+            vf_store(sum, add_group(f, vf_load(sum), &sums[v], r, group,
                                     panel_terms(f, units, group, v), terms));
         }
     }
@@ -94,22 +94,33 @@ MOE_INLINE void multiply(int8_format f, const moe_matmul_job *job, int8_panel *p
     }
 }
 
-#define OR_NEEDS(name, ...)                                                                        \
-    || (MOE_PACKING(name)->encoding == encoding && MOE_PACKING(name)->has_minimum == has_offset)
+/* What tells the tiles of one encoding apart. */
+#define KIND_OF(has_offset, joins) ((has_offset) + 2 * (joins))
 
-/* There is a tile for each encoding that a packing has, with an offset or without. */
-MOE_INLINE void multiply_if(moe_encoding encoding, bool has_offset, int8_format f,
+MOE_INLINE bool needs_tile(const moe_packing *p, moe_encoding encoding, int kind) {
+    return p->encoding == encoding &&
+           KIND_OF(p->has_minimum, joins_pairs((int8_format){.has_pairs = has_pairs(p)})) == kind;
+}
+
+#define OR_NEEDS(name, ...) || needs_tile(MOE_PACKING(name), encoding, kind)
+
+/* There is a tile for each that some packing needs. */
+MOE_INLINE void multiply_if(moe_encoding encoding, int kind, int8_format f,
                             const moe_matmul_job *job, int8_panel *panel,
                             const panel_place *place) {
-    const bool needed = false MOE_PACKINGS(OR_NEEDS);
-    if (needed && encoding == f.encoding && has_offset == f.has_offset)
-        multiply(format_for(encoding, has_offset, f.zero_shift), job, panel, *place);
+    int8_format known = format_for(encoding, kind % 2, f.zero_shift);
+    known.has_pairs = kind / 2;
+    if ((false MOE_PACKINGS(OR_NEEDS)) && encoding == f.encoding &&
+        kind == KIND_OF(f.has_offset, joins_pairs(f)))
+        multiply(known, job, panel, *place);
 }
 
 MOE_INLINE void multiply_as(moe_encoding encoding, int8_format f, const moe_matmul_job *job,
                             int8_panel *panel, const panel_place *place) {
-    multiply_if(encoding, false, f, job, panel, place);
-    multiply_if(encoding, true, f, job, panel, place);
+    multiply_if(encoding, KIND_OF(false, false), f, job, panel, place);
+    multiply_if(encoding, KIND_OF(true, false), f, job, panel, place);
+    multiply_if(encoding, KIND_OF(false, true), f, job, panel, place);
+    multiply_if(encoding, KIND_OF(true, true), f, job, panel, place);
 }
 
 #define MULTIPLY_AS(name, ...) multiply_as(MOE_ENCODING_##name, f, job, panel, place);

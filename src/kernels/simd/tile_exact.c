@@ -75,10 +75,26 @@ MOE_INLINE void multiply_unit(int8_format f, const moe_matmul_job *job, const in
     }
 }
 
+/* Gives each group of a joined pair a scale of its own. */
+static void separate_pairs(int8_panel *panel) {
+#ifdef HAS_DOT_MULTIPLIERS
+    for (panel_unit *unit = panel->units; unit < panel->units + MOE_CHUNK / MOE_UNIT; unit++) {
+        UNROLL
+        for (int i = 0; i < 2 * PANEL_VECTORS; i++) {
+            const int half = i / PANEL_VECTORS, v = i % PANEL_VECTORS;
+            unit->scales[half][v] = unit->scales[1][v] * vf_from_int(unit->multipliers[half][v] >> 16);
+        }
+    }
+#endif
+    (void)panel;
+}
+
 void ISA_NAME(multiply_panel_exactly)(int8_format f, const moe_matmul_job *job, int8_panel *panel,
                                       const panel_place *place) {
     int64_t count = place->inputs.end - place->inputs.begin, prefetched = 0;
     int64_t share = place->upcoming_bytes * MOE_UNIT / count, due = 0;
+    if (joins_pairs(f))
+        separate_pairs(panel);
     for (int64_t first = 0; first < count; first += MOE_UNIT) {
         for (due += share; prefetched < due; prefetched += MOE_CACHE_LINE)
             moe_prefetch(place->upcoming, prefetched);

@@ -28,6 +28,11 @@ MOE_INLINE void find_starts(int8_format f, int8_panel *panel, int64_t inputs) {
     }
 }
 
+/* The inputs that are scaled as one: a group, or a joined pair. Below, either is called a group. */
+MOE_INLINE int scaled_inputs(int8_format f) {
+    return joins_pairs(f) ? MOE_UNIT : f.group;
+}
+
 /* A group, and the row's activations for it. */
 typedef struct tile_place {
     const panel_unit *units;
@@ -40,15 +45,18 @@ typedef struct row_sums {
     vf sums[PANEL_VECTORS];   /* of those before it */
 } row_sums;
 
-/* add_group for the latest group, in parts: two for each vector. */
-#define SCALING_PARTS (2 * PANEL_VECTORS)
+/* add_group for the latest group, in parts: for each vector the first offset of a pair, the scaled
+ * total, and the last offset. */
+#define SCALING_PARTS (3 * PANEL_VECTORS)
 
 MOE_INLINE void scale_part(int8_format f, row_sums *row, tile_place at, int part) {
-    const int v = part / 2;
-    group_terms weights = panel_terms(f, at.units, at.group, v);
-    row_terms terms = terms_at(at.x, at.group);
-    row->sums[v] = part % 2 ? add_offset(f, row->sums[v], weights, terms)
-                            : add_scaled(row->sums[v], row->totals[v], weights, terms);
+    const int v = part / 3, group = at.group + (joins_pairs(f) && part % 3 > 0 ? f.group : 0);
+    group_terms weights = panel_terms(f, at.units, group, v);
+    row_terms terms = terms_at(at.x, group);
+    if (part % 3 == 1)
+        row->sums[v] = add_scaled(row->sums[v], row->totals[v], weights, terms);
+    else if (part % 3 == 2 || joins_pairs(f))
+        row->sums[v] = add_offset(f, row->sums[v], weights, terms);
     COMPUTE_HERE(row->sums[v]);
 }
 
@@ -56,7 +64,7 @@ MOE_INLINE void scale_part(int8_format f, row_sums *row, tile_place at, int part
  * float operations would take the multiplier's port, of which some CPUs have only one. */
 MOE_INLINE void multiply_run(int8_format f, row_sums *row, tile_place at, int run,
                              tile_place before) {
-    const int length = dot_run(f), parts = SCALING_PARTS * 4 / length;
+    const int length = dot_run(f), steps = length / 4;
     const panel_unit *unit = at.units + run / MOE_UNIT;
     dot_sum partial[PANEL_VECTORS];
     UNROLL
@@ -68,14 +76,15 @@ MOE_INLINE void multiply_run(int8_format f, row_sums *row, tile_place at, int ru
             partial[v] = dot_step(i == 0 ? unit->starts[input / 16][v] : partial[v], activations,
                                   unit->quads[input / 4][v]);
         UNROLL
-        for (int part = 0; part < parts; part++)
-            if (before.group >= 0)
-                scale_part(f, row, before, i / 4 * parts + part);
+        for (int part = 0; part < SCALING_PARTS; part++)
+            if (before.group >= 0 && part * steps / SCALING_PARTS == i / 4)
+                scale_part(f, row, before, part);
     }
     UNROLL
     for (int v = 0; v < PANEL_VECTORS; v++) {
-        row->totals[v] =
-            run == at.group ? dot_end(partial[v]) : row->totals[v] + dot_end(partial[v]);
+        vi total = joins_pairs(f) ? dot_end_times(partial[v], unit->multipliers[run / 16][v])
+                                  : dot_end(partial[v]);
+        row->totals[v] = run == at.group ? total : row->totals[v] + total;
         COMPUTE_HERE(row->totals[v]);
     }
 }
@@ -83,7 +92,7 @@ MOE_INLINE void multiply_run(int8_format f, row_sums *row, tile_place at, int ru
 /* A group is one run or two. */
 MOE_INLINE void multiply_group(int8_format f, row_sums *row, tile_place at, tile_place before) {
     multiply_run(f, row, at, at.group, before);
-    if (dot_run(f) < f.group)
+    if (dot_run(f) < scaled_inputs(f))
         multiply_run(f, row, at, at.group + dot_run(f), (tile_place){.group = -1});
 }
 
@@ -93,9 +102,9 @@ MOE_INLINE void multiply_groups(int8_format f, row_sums *row, const panel_unit *
     const int length = step_inputs(f), back = length / MOE_UNIT;
     tile_place first = {units, x, 0}, none = {.group = -1};
     multiply_group(f, row, first,
-                   is_first ? none : (tile_place){units - back, x - back, length - f.group});
-    if (f.group < length)
-        multiply_group(f, row, (tile_place){units, x, f.group}, first);
+                   is_first ? none : (tile_place){units - back, x - back, length - scaled_inputs(f)});
+    if (scaled_inputs(f) < length)
+        multiply_group(f, row, (tile_place){units, x, scaled_inputs(f)}, first);
 }
 
 /* The next row's units lie `distance` bytes after this one's. */
@@ -114,7 +123,7 @@ MOE_INLINE void swapped_tile(int8_format f, const panel_unit *units, const panel
     }
     UNROLL
     for (int part = 0; part < SCALING_PARTS; part++)
-        scale_part(f, &row, (tile_place){units - count, x - count, step_inputs(f) - f.group}, part);
+        scale_part(f, &row, (tile_place){units - count, x - count, step_inputs(f) - scaled_inputs(f)}, part);
     UNROLL
     for (int v = 0; v < PANEL_VECTORS; v++)
         vf_store(out + v * LANES, row.sums[v]);

@@ -35,17 +35,24 @@ typedef struct int8_format {
     int group, max_weight;
     int zero, zero_shift; /* the weights' zero is zero << zero_shift */
     bool has_offset;      /* and then the zero is 0 */
+    bool has_pairs;       /* a unit is two groups, whose scales differ by integer multipliers */
 } int8_format;
 
 MOE_INLINE int8_format format_for(moe_encoding encoding, bool has_offset, int zero_shift) {
     const moe_int8_encoding *e = &moe_int8_encodings[encoding];
     return (int8_format){encoding,   e->group,  e->max_weight, has_offset ? 0 : e->zero,
-                         zero_shift, has_offset};
+                         zero_shift, has_offset, false};
+}
+
+MOE_INLINE bool has_pairs(const moe_packing *p) {
+    return moe_group_of(p) < MOE_UNIT && p->multiplier_bits > 0;
 }
 
 MOE_INLINE int8_format format_of(const moe_packing *p) {
     int multiple = p->has_minimum ? 1 : p->zero / moe_int8_encodings[p->encoding].zero;
-    return format_for(p->encoding, p->has_minimum, __builtin_ctz((unsigned)multiple));
+    int8_format f = format_for(p->encoding, p->has_minimum, __builtin_ctz((unsigned)multiple));
+    f.has_pairs = has_pairs(p);
+    return f;
 }
 
 #endif

@@ -120,7 +120,7 @@ MOE_INLINE void fused_tile(code_kind kind, int rows, const wint2_tile *tile,
         UNROLL
         for (int r = 0; r < rows; r++) {
             float *sum = out + r * out_stride + column + lane;
-            vf_store(sum, add_group(FORMAT, vf_load(sum), sums.total[r], terms, terms_at(x[r], 0)));
+            vf_store(sum, add_group(FORMAT, vf_load(sum), &sums, r, 0, terms, terms_at(x[r], 0)));
         }
     }
 }

@@ -10,6 +10,7 @@
 /* Where groups go. With rows, into their sums; with none, into one vector of a panel. */
 typedef struct sink {
     vf sums[FUSED_ROWS];
+    group_sums group;
     const int8_unit *x[FUSED_ROWS]; /* at the block */
     const void *upcoming;           /* the block's share of the bytes to prefetch */
     panel_unit *units;              /* at the block */
@@ -50,16 +51,15 @@ MOE_INLINE void emit_group(int rows, sink *to, size_t unit, int half, const vu *
         return;
     }
     const int8_unit *x[FUSED_ROWS];
-    group_sums sums;
     UNROLL
     for (int r = 0; r < rows; r++)
         x[r] = to->x[r] + unit;
     UNROLL
     for (int i = 0; i < group / 4; i++)
-        feed_quad(FORMAT, rows, &sums, x, half + 4 * i, (vi)quads[i]);
+        feed_quad(FORMAT, rows, &to->group, x, half + 4 * i, (vi)quads[i]);
     UNROLL
     for (int r = 0; r < rows; r++)
-        to->sums[r] = add_group(FORMAT, to->sums[r], sums.total[r], terms, terms_at(x[r], half));
+        to->sums[r] = add_group(FORMAT, to->sums[r], &to->group, r, half, terms, terms_at(x[r], half));
 }
 
 #endif

@@ -16,8 +16,7 @@ MOE_INLINE void emit_grid_unit(int rows, sink *to, size_t unit, const vu *indice
         UNROLL
         for (int input = 0; input < FORMAT.group; input += 8)
             grid_pair(PACKING, &points, (half + input) / 8, quads + input / 4);
-        vf scale = grid_scale(PACKING, factor, multipliers >> half / 16 * PACKING->multiplier_bits);
-        emit_group(rows, to, unit, half, quads, (group_terms){.scale = scale});
+        emit_group(rows, to, unit, half, quads, grid_terms(PACKING, factor, multipliers >> half / 16 * PACKING->multiplier_bits));
     }
 }
 

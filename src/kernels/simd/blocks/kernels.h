@@ -73,7 +73,9 @@ static void multiply(const moe_matmul_job *job, const block_run *run, int64_t fi
 }
 
 static void decode(const block_run *run, panel_unit *units, int64_t vector) {
-    sink to = {.units = units, .vector = vector};
+    sink to;
+    to.units = units;
+    to.vector = vector;
     decode_run(run, 0, &to);
 }
 

@@ -27,9 +27,9 @@ MOE_INLINE void decode_block(column_blocks from, const block_head *head, int row
                 UNROLL
                 for (int i = 0; i < 4; i++)
                     quads[i] = take_bits(&words[4 * group + i], 2);
-                vf scale = head->scale * vf_from_int(take_field(&multipliers[unit / 2], 4));
+                vi multiplier = take_field(&multipliers[unit / 2], 4);
                 vf offset = (vf)head->words[4] * vf_from_int(take_field(&multipliers[unit / 2], 4));
-                emit_group(rows, to, unit, 16 * group, quads, (group_terms){scale, offset});
+                emit_group(rows, to, unit, 16 * group, quads, multiplied_terms(FORMAT, head->scale, multiplier, offset));
             }
         }
     }

@@ -36,7 +36,7 @@ MOE_INLINE void decode_block(column_blocks from, const block_head *head, int row
                            move_bit(tops[first + i], unit, 2);
             vi multiplier = take_field(&multipliers[2 * half + (size_t)group / 4], 8) - 32;
             emit_group(rows, to, 4 * half + (size_t)unit, 4 * first, quads,
-                       (group_terms){.scale = head->scale * vf_from_int(multiplier)});
+                       multiplied_terms(FORMAT, head->scale, multiplier, (vf){0}));
         }
         UNROLL
         for (int i = 0; i < 8; i++)

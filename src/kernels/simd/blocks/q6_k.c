@@ -32,9 +32,9 @@ MOE_INLINE void decode_half(column_blocks from, int64_t half, vf factor, const v
                 COMPUTE_HERE(quads[group + 4][i]);
             }
         }
-        vf scale = factor * vf_from_int((vi)(scales[group / 4] << (24 - group % 4 * 8)) >> 24);
+        vi multiplier = (vi)(scales[group / 4] << (24 - group % 4 * 8)) >> 24;
         emit_group(rows, to, (size_t)(4 * half + group / 2), group % 2 * 16, quads[group],
-                   (group_terms){.scale = scale});
+                   multiplied_terms(FORMAT, factor, multiplier, (vf){0}));
     }
 }
 
