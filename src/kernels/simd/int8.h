@@ -53,14 +53,6 @@ MOE_INLINE int step_inputs(int8_format f) {
     return f.group > MOE_UNIT ? f.group : MOE_UNIT;
 }
 
-/* The units that share a step, from those that lie so many bytes after x. Into the L1 cache. */
-MOE_INLINE void prefetch_units(int8_format f, const int8_unit *x, int64_t distance) {
-    const int64_t bytes = step_inputs(f) / MOE_UNIT * (int64_t)sizeof *x;
-    UNROLL
-    for (int64_t byte = 0; byte < bytes; byte += MOE_CACHE_LINE)
-        __builtin_prefetch(moe_hint_address(x, distance + byte), 0, 3);
-}
-
 /* As a float, because Zen's load unit does that alone, while the integer form takes an ALU too. */
 MOE_INLINE vi broadcast_word(const void *from) {
     float word;

@@ -47,6 +47,7 @@ MOE_INLINE void multiply_band(packed_kind kind, int rows, packed_cursor at,
         const spread_row *x = *spread;
         at.vector = v;
         group_sums sums;
+        vf results[FUSED_ROWS];
         UNROLL
         for (int input = 0; input < step_inputs(f); input += 8) {
             const int pair = (v * step_inputs(f) + input) / 8, group = input - input % f.group;
@@ -57,10 +58,13 @@ MOE_INLINE void multiply_band(packed_kind kind, int rows, packed_cursor at,
                 continue;
             group_terms terms = decode_terms(kind.p, at, group);
             UNROLL
-            for (int r = 0; r < rows; r++)
-                state->sums[v][r] = add_group(
-                    f, state->sums[v][r], &sums, r, group, terms,
+            for (int r = 0; r < rows; r++) {
+                results[r] = add_group(
+                    f, group == 0 ? state->sums[v][r] : results[r], &sums, r, group, terms,
                     (row_terms){x[r].step, f.has_offset ? x[r].totals[group / 16] : (vf){0}});
+                if (input + 8 == step_inputs(f))
+                    state->sums[v][r] = results[r];
+            }
         }
     }
 }

@@ -2,7 +2,7 @@
 #include "kernels/simd/panel.h"
 
 #ifdef HAS_DOT_SWAP
-#include "kernels/simd/tile_swapped.h"
+#include "kernels/simd/row_tile.h"
 #endif
 
 MOE_INLINE void tile_group(int8_format f, int rows, const panel_unit *units,
@@ -35,19 +35,16 @@ MOE_INLINE void tile_group(int8_format f, int rows, const panel_unit *units,
     }
 }
 
-/* A tile of one row is soon over, and so prefetches the next, which lies `distance` bytes on. */
+/* The next tile's first row lies `distance` bytes on. */
 MOE_INLINE void tile(int8_format f, int rows, const panel_unit *units, const panel_unit *end,
                      const int8_unit **x, int64_t distance, float *out, int64_t out_stride) {
 #ifdef HAS_DOT_SWAP
-    if (dot_swaps(f)) {
-        swapped_tile(f, units, end, x[0], distance, out);
-        return;
-    }
-#endif
+    (void)rows, (void)out_stride;
+    row_tile(f, units, end, x[0], distance, out);
+#else
+    (void)distance;
     const int count = step_inputs(f) / MOE_UNIT;
     do {
-        if (TILE_ROWS == 1)
-            prefetch_units(f, x[0], distance);
         UNROLL
         for (int group = 0; group < step_inputs(f); group += f.group)
             tile_group(f, rows, units, x, group, out, out_stride);
@@ -55,6 +52,7 @@ MOE_INLINE void tile(int8_format f, int rows, const panel_unit *units, const pan
         for (int r = 0; r < rows; r++)
             x[r] += count;
     } while ((units += count) < end);
+#endif
 }
 
 MOE_INLINE void multiply(int8_format f, const moe_matmul_job *job, int8_panel *panel,

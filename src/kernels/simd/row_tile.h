@@ -1,7 +1,8 @@
-/* The tile of an ISA with HAS_DOT_SWAP. With the weights as operands in memory, one row needs one
- * broadcast for every four products, and no load; and its sums stay in registers. */
-#ifndef MOE_KERNELS_SIMD_TILE_SWAPPED_H
-#define MOE_KERNELS_SIMD_TILE_SWAPPED_H
+/* The tile of an ISA with HAS_DOT_SWAP, which is one row. Swapped, the weights are operands in
+ * memory, so it needs one broadcast for every four products, and no load. Its sums stay in
+ * registers. */
+#ifndef MOE_KERNELS_SIMD_ROW_TILE_H
+#define MOE_KERNELS_SIMD_ROW_TILE_H
 
 #include "kernels/simd/panel.h"
 
@@ -66,19 +67,27 @@ MOE_INLINE void multiply_run(int8_format f, row_sums *row, tile_place at, int ru
                              tile_place before) {
     const int length = dot_run(f), steps = length / 4;
     const panel_unit *unit = at.units + run / MOE_UNIT;
+    const int8_unit *x = at.x + run / MOE_UNIT;
     dot_sum partial[PANEL_VECTORS];
     UNROLL
     for (int i = 0; i < length; i += 4) {
         const int input = run % MOE_UNIT + i;
-        vi activations = broadcast_word(at.x[run / MOE_UNIT].unsigned_q + input);
+        vi activations = dot_swaps(f) ? broadcast_word(x->unsigned_q + input) : quad_at(x, input);
         UNROLL
-        for (int v = 0; v < PANEL_VECTORS; v++)
-            partial[v] = dot_step(i == 0 ? unit->starts[input / 16][v] : partial[v], activations,
-                                  unit->quads[input / 4][v]);
+        for (int v = 0; v < PANEL_VECTORS; v++) {
+            vi weights = unit->quads[input / 4][v];
+            if (i == 0)
+                partial[v] = dot_swaps(f) ? unit->starts[input / 16][v] : (dot_sum)run_start(f, x, input);
+            partial[v] = dot_swaps(f) ? dot_step(partial[v], activations, weights)
+                                      : dot_step(partial[v], weights, activations);
+        }
         UNROLL
-        for (int part = 0; part < SCALING_PARTS; part++)
-            if (before.group >= 0 && part * steps / SCALING_PARTS == i / 4)
+        for (int part = 0; part < SCALING_PARTS; part++) {
+            const bool late = joins_pairs(f) && part % 3 == 2; /* it does not need the totals */
+            if (before.group >= 0 && run == at.group + (late ? length : 0) &&
+                part * steps / SCALING_PARTS == i / 4)
                 scale_part(f, row, before, part);
+        }
     }
     UNROLL
     for (int v = 0; v < PANEL_VECTORS; v++) {
@@ -89,11 +98,10 @@ MOE_INLINE void multiply_run(int8_format f, row_sums *row, tile_place at, int ru
     }
 }
 
-/* A group is one run or two. */
 MOE_INLINE void multiply_group(int8_format f, row_sums *row, tile_place at, tile_place before) {
-    multiply_run(f, row, at, at.group, before);
-    if (dot_run(f) < scaled_inputs(f))
-        multiply_run(f, row, at, at.group + dot_run(f), (tile_place){.group = -1});
+    UNROLL
+    for (int run = 0; run < scaled_inputs(f); run += dot_run(f))
+        multiply_run(f, row, at, at.group + run, before);
 }
 
 /* The groups that share a step. */
@@ -107,8 +115,16 @@ MOE_INLINE void multiply_groups(int8_format f, row_sums *row, const panel_unit *
         multiply_group(f, row, (tile_place){units, x, scaled_inputs(f)}, first);
 }
 
-/* The next row's units lie `distance` bytes after this one's. */
-MOE_INLINE void swapped_tile(int8_format f, const panel_unit *units, const panel_unit *end,
+/* The units that share a step, from those that lie so many bytes after x. Into the L1 cache. */
+MOE_INLINE void prefetch_units(int8_format f, const int8_unit *x, int64_t distance) {
+    const int64_t bytes = step_inputs(f) / MOE_UNIT * (int64_t)sizeof *x;
+    UNROLL
+    for (int64_t byte = 0; byte < bytes; byte += MOE_CACHE_LINE)
+        __builtin_prefetch(moe_hint_address(x, distance + byte), 0, 3);
+}
+
+/* A row is soon over, so the next is prefetched. Its units lie `distance` bytes after these. */
+MOE_INLINE void row_tile(int8_format f, const panel_unit *units, const panel_unit *end,
                              const int8_unit *x, int64_t distance, float *out) {
     const int count = step_inputs(f) / MOE_UNIT;
     row_sums row;
