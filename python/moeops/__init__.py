@@ -19,6 +19,7 @@ from ._elementwise import convert, masked_scatter
 from ._errors import MoeError
 from ._experts import Bank, Experts
 from ._ffn import expert_ffn, layer, project, wint2_expert_ffn
+from ._ggml import ggml_weight
 from ._kv_cache import kv_rmsnorm_rope_cache
 from ._native import VERSION as _VERSION
 from ._quantize import dequantize, quantize
@@ -41,6 +42,7 @@ __all__ = [
     "expert_ffn",
     "get_backend",
     "get_num_threads",
+    "ggml_weight",
     "kv_rmsnorm_rope_cache",
     "layer",
     "limit_capacity",

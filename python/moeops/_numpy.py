@@ -21,7 +21,7 @@ def _code(dtype: np.dtype[Any]) -> int:
 
 
 @functools.cache
-def _dtype(code: int) -> np.dtype[Any]:
+def dtype_of(code: int) -> np.dtype[Any]:
     if code in (_native.BF16, _native.F8_E4M3, _native.F8_E5M2):
         import ml_dtypes  # noqa: F401 (importing it teaches NumPy the names)
     return np.dtype(DTYPE_NAMES[code])
@@ -69,7 +69,7 @@ def note_written(array: NDArray[Any]) -> None:
 
 
 def allocate(shape: Sequence[int], dtype: int) -> tuple[NDArray[Any], View]:
-    array = np.empty(shape, _dtype(dtype))
+    array = np.empty(shape, dtype_of(dtype))
     return array, view(array)
 
 

@@ -115,6 +115,7 @@ PyMODINIT_FUNC PyInit__native(void) {
         {"create_experts", create_experts, METH_VARARGS, NULL},
         {"describe_unpacked", describe_unpacked, METH_VARARGS, NULL},
         {"describe_weight", describe_weight, METH_VARARGS, NULL},
+        {"format_from_ggml_type", format_from_ggml_type, METH_VARARGS, NULL},
         {"pack_bytes", pack_bytes, METH_VARARGS, NULL},
         {"run", run, METH_VARARGS, NULL},
         {"weight_shape", weight_shape, METH_VARARGS, NULL},

@@ -20,6 +20,21 @@ static PyObject *parts_of(const moe_weight *weight) {
     return parts;
 }
 
+PyObject *format_from_ggml_type(PyObject *module, PyObject *args) {
+    (void)module;
+    moe_context *ctx;
+    const char *op;
+    PyObject *number;
+    int32_t type;
+    moe_format format;
+    moe_dtype dtype;
+    if (!PyArg_ParseTuple(args, "O&sO", as_context, &ctx, &op, &number) ||
+        !read_int32((place){op, "type"}, number, &type) ||
+        !succeeded(ctx, moe_format_from_ggml_type(ctx, type, &format, &dtype)))
+        return NULL;
+    return Py_BuildValue("si", moe_format_name(format), (int)dtype);
+}
+
 PyObject *describe_weight(PyObject *module, PyObject *args) {
     (void)module;
     moe_context *ctx;

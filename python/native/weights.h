@@ -4,6 +4,7 @@
 
 #include "fields.h"
 
+PyObject *format_from_ggml_type(PyObject *module, PyObject *args);
 PyObject *describe_weight(PyObject *module, PyObject *args);
 PyObject *describe_unpacked(PyObject *module, PyObject *args);
 PyObject *weight_shape(PyObject *module, PyObject *args);

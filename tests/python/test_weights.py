@@ -182,3 +182,25 @@ def test_a_freed_storage_is_refused():
     bank.down.untyped_storage().resize_(0)
     with refused("ARGUMENT", r"banks\[0\].down.data needs 16 bytes, but its storage holds 0"):
         run(experts)
+
+
+def test_ggml_weight_views_the_start_of_the_memory():
+    memory = np.zeros(1000, np.uint8)
+    # Type 8 is Q8_0, with 34 bytes for 32 inputs, and type 1 is F16.
+    blocks = moeops.ggml_weight(8, memory, (2, 3, 64))
+    assert (blocks.format, blocks.shape, blocks.data.shape) == ("q8_0", (2, 3, 64), (2, 3, 68))
+    assert blocks.data.ctypes.data == memory.ctypes.data
+    floats = moeops.ggml_weight(1, memory, (5, 100))
+    assert (floats.format, floats.shape, floats.data.dtype) == ("dense", (5, 100), np.float16)
+
+    with refused("SHAPE", "takes 1000 bytes, but memory has 999"):
+        moeops.ggml_weight(1, memory[1:], (5, 100))
+    with refused("SHAPE", r"shape is \[32\]"):
+        moeops.ggml_weight(8, memory, (32,))
+    with refused("UNSUPPORTED", "type is 999"):
+        moeops.ggml_weight(999, memory, (1, 32))
+    for unfit in (memory[::2], memory.view(np.int8), memory.reshape(2, 500)):
+        with refused("ARGUMENT", "memory must be uint8"):
+            moeops.ggml_weight(8, unfit, (1, 32))
+    with pytest.raises(TypeError, match="a NumPy array"):
+        moeops.ggml_weight(8, torch.from_numpy(memory), (1, 32))
