@@ -19,9 +19,13 @@ have() {
     libcmocka-dev) compiles $'#if !__has_include(<cmocka.h>)\n#error\n#endif' ;;
     # gcc brings its own OpenMP; clang does not.
     libomp-dev) ! compiles $'#ifndef __clang__\n#error\n#endif' || compiles '#include <omp.h>' ;;
+    python3-dev)
+        [[ -f $(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]]
+        ;;
+    python3-venv) python3 -c 'import ensurepip' ;;
     lib* | gcc-* | qemu-user) dpkg-query -W -f '${db:Status-Status}' "$1" 2>&1 | grep -x installed ;;
     *) command -v "$1" ;;
-    esac >/dev/null
+    esac &>/dev/null
 }
 
 apt_install() {

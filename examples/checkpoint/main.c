@@ -19,7 +19,8 @@ static const char usage[] =
     "speed.\n"
     "Tensors are found by the names of Granite, Mixtral or Qwen; several files are shards.\n"
     "  --layer N  default: the first layer with experts\n"
-    "  --top-k K  experts per token; default: 2 for Mixtral, else 8";
+    "  --top-k K  experts per token; default: 2 for Mixtral, else 8\n"
+    "examples/run.sh also takes FILE.gguf, with the same options, and runs it in its own types.";
 
 typedef struct options {
     int32_t layer, top_k;

@@ -1,0 +1,356 @@
+"""examples/run.sh model.gguf, on tiny files that the gguf package writes."""
+
+import importlib
+import mmap
+import re
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import gguf
+import moeops
+import numpy as np
+import pytest
+from gguf import GGMLQuantizationType as Type
+from package_support import normal
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+E, H, WIDTH = 4, 64, 32
+SHAPES = {"gate_up": (2 * WIDTH, H), "gate": (WIDTH, H), "up": (WIDTH, H), "down": (H, WIDTH)}
+GATE, UP, DOWN = (f"blk.0.ffn_{projection}_exps.weight" for projection in ("gate", "up", "down"))
+
+
+def stacks(layer=0, bias=False, **types):
+    """Tensors by name, each as its values and its type."""
+    tensors = {}
+    types = types or {"gate": Type.Q4_0, "up": Type.Q5_1, "down": Type.Q8_0}
+    for seed, (projection, type) in enumerate(types.items()):
+        name, shape = f"blk.{layer}.ffn_{projection}_exps", (E, *SHAPES[projection])
+        tensors[f"{name}.weight"] = normal(*shape, seed=10 * layer + seed), type
+        if bias:
+            tensors[f"{name}.bias"] = normal(*shape[:2], seed=seed), Type.F32
+    return tensors
+
+
+def plain(*names):
+    return {name: (normal(2, H), Type.F32) for name in names}
+
+
+def write(tensors, architecture="llama", keys=None, name="m.gguf", **options):
+    writer = gguf.GGUFWriter(name, architecture, **options)
+    for key, value in ({"expert_used_count": 2} if keys is None else keys).items():
+        writer.add_key_value(f"{architecture}.{key}", value, gguf.GGUFValueType.get_type(value))
+    writer.add_token_list(["a", "bc"])
+    writer.add_token_types([1, 1])
+    for tensor, (values, type) in tensors.items():
+        writer.add_tensor(tensor, gguf.quantize(values, type), raw_dtype=type)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return Path(name)
+
+
+def retype(path, name, number):
+    """The writer takes only the types that it knows."""
+    tensors = gguf.GGUFReader(path, "r+").tensors
+    next(tensor for tensor in tensors if tensor.name == name).field.parts[4][0] = number
+
+
+@pytest.fixture(autouse=True)
+def example(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(EXAMPLES / "python")
+    example = importlib.import_module("gguf_layer")
+    monkeypatch.setattr(example, "LEAST_SECONDS", 0)
+    yield example
+    moeops.set_backend(None)
+
+
+@pytest.fixture
+def run(example, monkeypatch, capsys):
+    """Returns the output, with single spaces."""
+
+    def run(command="m.gguf"):
+        monkeypatch.setattr(sys, "argv", ["gguf_layer.py", *command.split()])
+        example.main()
+        return re.sub(" +", " ", capsys.readouterr().out)
+
+    return run
+
+
+@pytest.fixture
+def refuses(run):
+    def refuses(message, command="m.gguf"):
+        with pytest.raises(SystemExit, match=f"^error: .*{message}"):
+            run(command)
+
+    return refuses
+
+
+def figures(output, label):
+    """In place, and packed."""
+    found = re.search(rf"^{label} +(\S+)(?: ms)? in place, (\S+)(?: ms)? packed", output, re.M)
+    return float(found[1]), float(found[2])
+
+
+def untimed(output):
+    return output.partition("speed")[0]
+
+
+def test_the_report(run):
+    write(stacks())
+    output = run()
+    # Blocks of 32 take 18, 24 and 34 bytes: 76 * 8 / 96 bits a weight.
+    assert output.startswith(
+        "layer 0 4 experts (llama), hidden size 64, width 32, top 2\n"
+        f"tensor {GATE} Q4_0 [4, 32, 64]\n"
+        f"tensor {UP} Q5_1 [4, 32, 64]\n"
+        f"tensor {DOWN} Q8_0 [4, 64, 32]\n"
+        "size 0.02 MB, 6.33 bits a weight\n"
+        "activation swiglu\n"
+        f"backend {moeops.get_backend()}, threads"
+    )
+    assert all(0 < error < 1e-6 for error in figures(output, "error, exact"))
+    assert all(0 < error < 2e-2 for error in figures(output, "error, fast"))
+    assert all(min(figures(output, f"speed T = {count}")) > 0 for count in (1, 32, 512))
+
+
+def swiglu(gate, up):
+    return gate / (1 + np.exp(-gate)) * up
+
+
+def geglu(gate, up):
+    return gate / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (gate + 0.044715 * gate**3))) * up
+
+
+def clamped(gate, up):
+    gate = np.minimum(gate, 7)
+    return gate / (1 + np.exp(-1.702 * gate)) * (np.clip(up, -7, 7) + 1)
+
+
+def relu2(up):
+    return np.maximum(up, 0) ** 2
+
+
+@pytest.mark.parametrize(
+    ("architecture", "tensors", "activation"),
+    [
+        ("llama", stacks(), swiglu),
+        ("llama", stacks(gate=Type.F32, up=Type.F16, down=Type.BF16), swiglu),
+        ("qwen35moe", stacks(gate_up=Type.Q4_1, down=Type.Q5_0), swiglu),
+        ("gemma4", stacks(gate_up=Type.BF16, down=Type.Q8_0), geglu),
+        ("gpt-oss", stacks(bias=True, gate=Type.MXFP4, up=Type.MXFP4, down=Type.MXFP4), clamped),
+        ("nemotron_h_moe", stacks(up=Type.Q8_0, down=Type.Q4_0), relu2),
+    ],
+)
+def test_the_layer_is_the_files(example, run, architecture, tensors, activation):
+    """The example's own check would miss a wrong view, since both sides would share it."""
+    path = write(tensors, architecture)
+    output = run()
+    assert all(f"tensor {name} {type.name} " in output for name, (_, type) in tensors.items())
+    decoded = {
+        t.name: gguf.dequantize(t.data, t.tensor_type) for t in gguf.GGUFReader(path).tensors
+    }
+
+    def project(projection, x):
+        name = f"blk.0.ffn_{projection}_exps"
+        bias = decoded[f"{name}.bias"][3] if f"{name}.bias" in decoded else 0
+        return x @ decoded[f"{name}.weight"][3].T.astype(np.float64) + bias
+
+    x = 40 * normal(5, H)  # large enough to be clamped
+    inner = [p for p in ("gate_up", "gate", "up") if f"blk.0.ffn_{p}_exps.weight" in tensors]
+    projected = np.hstack([project(projection, x) for projection in inner])
+    wanted = project("down", activation(*np.hsplit(projected, projected.shape[1] // WIDTH)))
+    experts = example.find_layer(example.read_model([path]), None).experts(pack=False)
+    out = moeops.layer(experts, x, np.full((5, 1), 3), precision="exact")
+    np.testing.assert_allclose(out, wanted, atol=1e-5 * np.abs(wanted).max())
+
+
+def test_the_weights_are_mapped(example):
+    layer = example.find_layer(example.read_model([write(stacks())]), None)
+    for name in ("gate", "up", "down"):
+        owner = getattr(layer.experts(pack=False).banks[0], name).data
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        assert isinstance(owner, mmap.mmap)
+
+
+@pytest.mark.parametrize(
+    ("precision", "factor"), [("exact", 1.0001), ("fast", 1.05), ("fast", np.nan)]
+)
+def test_an_error_beyond_the_bound_fails(refuses, monkeypatch, precision, factor):
+    right = moeops.layer
+
+    def wrong(experts, *batch, **options):
+        out = right(experts, *batch, **options)
+        spoilt = options == {"precision": precision} and experts.banks[0].down.format == "packed"
+        return out * factor if spoilt else out
+
+    monkeypatch.setattr(moeops, "layer", wrong)
+    write(stacks())
+    refuses(f"beyond the bound: {precision} packed$")
+
+
+def test_weights_of_zero_and_of_nan(run, refuses):
+    write(stacks() | {GATE: (np.zeros((E, WIDTH, H), np.float32), Type.F32)})
+    assert figures(run(), "error, fast") == (0, 0)
+    write(stacks() | {GATE: (np.full((E, WIDTH, H), np.nan, np.float32), Type.F32)})
+    refuses("NaN or infinity")
+
+
+def test_choosing_the_layer(run, refuses):
+    write(plain("blk.0.ffn_down.weight") | stacks(10) | stacks(2), "deepseek2")
+    assert run().startswith("layer 2 ")
+    for command in ("--layer 10 m.gguf --top-k 3", "--top-k=3 m.gguf --layer 10"):
+        assert re.match("layer 10 .* top 3\ntensor blk.10", run(command))
+    refuses("layer 0 has no experts; these do: 2, 10$", "m.gguf --layer 0")
+
+
+def test_choosing_top_k(run, refuses):
+    write(stacks(1), keys={"expert_used_count": [1, 3]})
+    assert "top 3\n" in run()
+    refuses("--top-k is 5, but must be from 1 to the 4 experts", "m.gguf --top-k 5")
+    refuses("--top-k is 0", "m.gguf --top-k 0")
+    write(stacks(), keys={"expert_used_count": 8})
+    refuses("the file's expert_used_count is 8")
+    write(stacks(), keys={})
+    refuses("no llama.expert_used_count; use --top-k")
+    assert "top 4\n" in run("m.gguf --top-k 4")
+
+
+def test_what_is_left_out_is_named(run):
+    names = [f"blk.0.ffn_{n}" for n in ("gate_inp.weight", "up_shexp.weight", "down_exps.scale")]
+    others = plain(*names, "blk.0.ffn_norm.weight", "blk.1.ffn_up_shexp.weight")
+    write(stacks() | others, "smallthinker", {"expert_used_count": 2, "swiglu_clamp_exp": [7.0]})
+    assert re.findall("left out (.*)", run()) == [
+        *names,
+        "smallthinker.swiglu_clamp_exp",
+        "the model's ReGLU, for which swiglu stands in",
+    ]
+
+
+@pytest.mark.parametrize("small_first_shard", [False, True])
+def test_any_part_finds_the_others(run, small_first_shard):
+    write(stacks())
+    whole = untimed(run())
+    write(stacks(), split_max_tensors=1, small_first_shard=small_first_shard)
+    parts = sorted(map(str, Path().glob("m-*")))
+    assert len(parts) == 3 + small_first_shard
+    for command in (*parts, " ".join(parts)):
+        assert untimed(run(command)) == whole
+
+
+def test_bad_parts(refuses):
+    write(stacks())
+    write(stacks(), split_max_tensors=1)
+    first, second, third = sorted(Path().glob("m-*"))
+    refuses(f"m.gguf is not a part of {first}", f"{first} m.gguf")
+    third.write_bytes(third.read_bytes()[:-1])
+    refuses(f"{third}: the file is truncated", str(first))
+    third.write_bytes(second.read_bytes())
+    refuses(f"{third}: its header does not say that it is part 3", str(first))
+    first.rename("renamed.gguf")
+    refuses(f"the model has 3 parts; missing: {first}$", str(second))
+    refuses("one of 3 parts, .* -NNNNN-of-00003.gguf", "renamed.gguf")
+
+
+def test_a_file_cut_anywhere_is_truncated(refuses):
+    path = write(stacks() | plain("output.weight"))
+    whole, header = path.read_bytes(), gguf.GGUFReader(path).data_offset
+    for size in (*range(1, header + 2), len(whole) // 2, len(whole) - 1):
+        path.write_bytes(whole[:size])
+        refuses(f"m.gguf: the file is truncated: .*{size} bytes")
+    refuses(f"output.weight needs {len(whole)}$")
+    path.write_bytes(whole[:100])
+    refuses("end in the header")
+
+
+def test_files_that_are_not_gguf(refuses):
+    path = Path("m.gguf")
+    refuses("m.gguf: cannot open the file: No such file")
+    refuses("cannot open the file: Is a directory", ".")
+    path.touch()
+    refuses("m.gguf: the file is empty")
+    path.write_text("<html>")
+    refuses("not a GGUF file: it starts with b'<htm'")
+    path.write_bytes(b"GGUF" + struct.pack("<IQQ", 9, 0, 0))
+    refuses("cannot read the header: .*version 9")
+    write(plain("output.weight"), endianess=gguf.GGUFEndian.BIG)
+    refuses("big-endian")
+
+
+def test_a_damaged_header_gives_no_traceback(example):
+    path = write(stacks(bias=True))
+    whole = path.read_bytes()
+    refused = 0
+    for at in range(int(gguf.GGUFReader(path).data_offset)):
+        path.write_bytes(whole[:at] + b"\xff" + whole[at + 1 :])
+        try:
+            example.find_layer(example.read_model([path]), None).experts(pack=False)
+        except (example.ModelError, moeops.MoeError, UnicodeDecodeError):
+            refused += 1
+    assert refused > 400
+
+
+def test_models_without_experts(refuses):
+    write(plain("blk.0.ffn_up.weight", "blk.0.ffn_down.weight"))
+    refuses("this llama model has no experts: none of its 2 tensors")
+    write({})
+    refuses("has no experts")
+    write(plain("blk.0.ffn_down.0.weight"))
+    refuses("a tensor for each expert")
+
+
+def test_missing_and_misshapen_tensors(refuses):
+    write(stacks(gate=Type.F32, up=Type.F32))
+    refuses(f"{DOWN} is missing")
+    write(stacks(gate=Type.F32, down=Type.F32))
+    refuses(f"{UP} is missing")
+    write(stacks() | plain(UP))
+    refuses(rf"{UP} has shape \[2, 64\], but needs 3 axes")
+    write(stacks() | {UP: (normal(E, 3 * WIDTH, H), Type.F32)})
+    refuses("up.*96")
+
+
+def test_unknown_types(run, refuses):
+    path = write(stacks() | plain("output.weight"))
+    retype(path, "output.weight", 999)
+    assert "speed" in run()
+    retype(write(stacks()), UP, 999)
+    refuses(rf"{UP} has type 999 \(unknown to the gguf package\), which libmoeops does not read")
+    retype(write(stacks(up=Type.F32, down=Type.F32)), UP, Type.I32)
+    refuses(rf"{UP} has type 26 \(I32\), which libmoeops does not read")
+
+
+def test_a_type_that_only_the_library_knows(run, refuses, monkeypatch):
+    path = write(stacks())
+    known = untimed(run())
+    monkeypatch.delitem(gguf.GGML_QUANT_SIZES, Type.Q8_0)
+    monkeypatch.setattr("gguf_experts.GGMLQuantizationType", [])
+    assert untimed(run()) == known
+    path.write_bytes(path.read_bytes()[:-1])
+    refuses(f"{DOWN}, .* is truncated")
+
+
+def test_run_sh():
+    """It builds the library, and an environment that has no PyTorch."""
+
+    def run_sh(*arguments):
+        command = [EXAMPLES / "run.sh", *arguments]
+        return subprocess.run(command, capture_output=True, text=True, timeout=900)
+
+    write(stacks(gate_up=Type.BF16, down=Type.Q8_0), name="no extension")
+    first = run_sh("--top-k", "3", "no extension")
+    assert first.returncode == 0, first.stderr
+    assert "top 3\n" in first.stdout
+    assert min(figures(first.stdout, "speed T = 512")) > 0
+
+    library = Path(re.search("Building in (.*)", first.stdout)[1], "lib/libmoeops.so")
+    built = library.stat().st_mtime_ns
+    second = run_sh("absent.gguf")
+    assert second.returncode == 1
+    assert second.stderr == "error: absent.gguf: cannot open the file: No such file or directory\n"
+    assert "Installing" not in second.stdout
+    assert library.stat().st_mtime_ns == built
