@@ -1,53 +1,7 @@
-/* The GGUF formats, on blocks worked out by hand. oracles/ compares them on random ones. */
-#include "support/support.h"
+/* The GGUF formats without a grid, on blocks worked out by hand. oracles/ tries random ones. */
+#include "support/blocks.h"
 
 DEFINE_OP(dequantize, moe_dequantize);
-
-/* A whole vector of columns and a tail, on any ISA. */
-#define COLUMNS 17
-
-static moe_weight of_blocks(moe_format format, const uint8_t *block, int64_t k) {
-    moe_weight weight = blank_weight(kind_of(format), PLAIN, 1, COLUMNS, k);
-    size_t length = (size_t)moe_format_at(format)->block_length;
-    for (size_t at = 0; at < span_bytes(weight.data); at += length)
-        memcpy((char *)weight.data.data + at, block, length);
-    return weight;
-}
-
-/* In both precisions, with many rows and with few. `wanted` has one value for each row. */
-static void assert_products(moe_context *ctx, product p, const double *wanted) {
-    FOR_EACH_PRECISION(precision) {
-        p.precision = precision;
-        for (int way = 0; way < 4; way++) {
-            p.rows_a_call = way % 2 ? 3 : 0;
-            p.pack = way / 2;
-            moe_tensor out = multiply(ctx, p);
-            for (int64_t r = 0; r < out.shape[0]; r++)
-                assert_true(holds(slice(out, r, 1), 1, &wanted[r]));
-        }
-    }
-}
-
-/* Row i of x is zero but for input i, so it picks out weight i. That input is 127 steps of 2^-7,
- * which int8 holds exactly. */
-static void assert_decodes_to(moe_context *ctx, moe_format format, const uint8_t *block,
-                              const double *weights) {
-    int64_t k = moe_format_at(format)->block_inputs;
-    product p = {.weight = of_blocks(format, block, k)};
-    moe_dequantize_args args = {p.weight, TENSOR(MOE_F32, COLUMNS, k)};
-    assert_ok(ctx, moe_dequantize(ctx, &args));
-    assert_true(holds(args.out, (int)k, weights));
-    if (ctx == reference_backend())
-        return;
-
-    double wanted[MOE_CHUNK] = {0};
-    p.x = MOE_TENSOR((float *)test_memory((size_t)(k * k) * sizeof(float)), k, k);
-    for (int64_t i = 0; i < k; i++) {
-        set(&p.x, i * k + i, 127.0 / 128);
-        wanted[i] = weights[i] * 127 / 128;
-    }
-    assert_products(ctx, p, wanted);
-}
 
 /* The scale is 0x3800 = 0.5, and the bytes that are not zero are 127, -128, -1 and 3. */
 static void reads_q8_0(moe_context *ctx) {
@@ -238,6 +192,64 @@ static void reads_q3_k(moe_context *ctx) {
     assert_decodes_to(ctx, MOE_FORMAT_Q3_K, block, (const double *)weights);
 }
 
+/* The scale is 0x4000 = 2, and a digit t is 2 (t - 1). A byte b is b / 256 in base 3:
+ *
+ *   byte 1    0x80 = 0.5     = 0.11111   at inputs 1, 33, 65, 97 and 129
+ *   byte 31   0xba = 0.72656 = 0.20112   (176 / 243 = 0.7243) from input 31, 32 apart
+ *   byte 34   0x56 = 0.33594 = 0.10000   from input 162, 16 apart
+ *   byte 51   0xe4 = 0.89063 = 0.2200    (72 / 81 = 0.8889) from input 243, 4 apart */
+static void reads_tq1_0(moe_context *ctx) {
+    const uint8_t block[54] = {[1] = 0x80, [31] = 0xba, [34] = 0x56, [51] = 0xe4, [53] = 0x40};
+    const double digits[256] = {[1] = 1,  [33] = 1,  [65] = 1,  [97] = 1,  [129] = 1, [31] = 2,
+                                [95] = 1, [127] = 1, [159] = 2, [162] = 1, [243] = 2, [247] = 2};
+    double weights[256];
+    for (int i = 0; i < 256; i++)
+        weights[i] = 2 * (digits[i] - 1);
+    assert_decodes_to(ctx, MOE_FORMAT_TQ1_0, block, weights);
+}
+
+/* The scale is 0x3800 = 0.5. 0xe4 is the codes 0, 1, 2, 3, and 0x1b is 3, 2, 1, 0. In TQ2_0 they
+ * are 32 inputs apart, from 1 and from 159. In Q2_0 they are neighbours, from 4 and from 60. */
+static void reads_tq2_0_and_q2_0(moe_context *ctx) {
+    const uint8_t tq2_0[66] = {[1] = 0xe4, [63] = 0x1b, [65] = 0x38};
+    const uint8_t q2_0[18] = {0x00, 0x38, [3] = 0xe4, [17] = 0x1b};
+    double weights[2][256] = {{[33] = 1, [65] = 2, [97] = 3, [159] = 3, [191] = 2, [223] = 1},
+                              {[5] = 1, 2, 3, [60] = 3, 2, 1}};
+    for (int i = 0; i < 512; i++)
+        weights[i / 256][i % 256] = (weights[i / 256][i % 256] - 1) / 2;
+    assert_decodes_to(ctx, MOE_FORMAT_TQ2_0, tq2_0, weights[0]);
+    assert_decodes_to(ctx, MOE_FORMAT_Q2_0, q2_0, weights[1]);
+}
+
+/* The scale is 0x4200 = 3. 0x0b sets inputs 0, 1 and 3, 0x40 in the next 32 input 46, and 0x80 the
+ * last. */
+static void reads_q1_0(moe_context *ctx) {
+    const uint8_t block[18] = {0x00, 0x42, 0x0b, [2 + 5] = 0x40, [17] = 0x80};
+    double weights[128];
+    for (int i = 0; i < 128; i++)
+        weights[i] = i == 0 || i == 1 || i == 3 || i == 46 || i == 127 ? 3 : -3;
+    assert_decodes_to(ctx, MOE_FORMAT_Q1_0, block, weights);
+}
+
+/* As fp8, 0x38 is 1, 0x40 is 2, 0x2c is 1.5 / 4, and 0x51 is 1.125 * 8. The nibbles are MXFP4's:
+ * 0xf1 is 0.5 and -6, 0x23 is 1.5 and 1, 0x4d is -3 and 2, and 0x96 is 4 and -0.5. */
+static void reads_nvfp4(moe_context *ctx) {
+    const uint8_t block[36] = {
+        0x38, 0x40, 0x2c, 0x51, 0xf1, [12 + 7] = 0x23, [20 + 2] = 0x4d, [28 + 5] = 0x96};
+    const double weights[4][16] = {
+        {0.5, [8] = -6}, {[7] = 3, [15] = 2}, {[2] = -1.125, [10] = 0.75}, {[5] = 36, [13] = -4.5}};
+    assert_decodes_to(ctx, MOE_FORMAT_NVFP4, block, (const double *)weights);
+}
+
+/* A sign, four bits of exponent with bias 7, and three of mantissa: 0xc5 is -1.625 * 2, and 0x13 is
+ * 1.375 / 32. Seven ones are NaN. */
+static void reads_f8_e4m3(moe_context *ctx) {
+    assert_decodes_to(ctx, MOE_FORMAT_F8_E4M3, (uint8_t[]){0xc5}, (double[]){-3.25});
+    assert_decodes_to(ctx, MOE_FORMAT_F8_E4M3, (uint8_t[]){0x13}, (double[]){1.375 / 32});
+    assert_decodes_to(ctx, MOE_FORMAT_F8_E4M3, (uint8_t[]){0x7f}, (double[]){NAN});
+    assert_decodes_to(ctx, MOE_FORMAT_F8_E4M3, (uint8_t[]){0xff}, (double[]){NAN});
+}
+
 /* A block whose weights are all the same, as runs of {count, byte}. */
 typedef struct flat_block {
     moe_format format;
@@ -254,7 +266,8 @@ static const uint8_t *bytes_of(const flat_block *flat) {
 }
 
 /* An f16 of 0x0001 to 0x03ff is that many times 2^-24. An MXFP4 exponent e is 2^(e - 127), which
- * f32 holds as a subnormal for 0, and not at all for 255. */
+ * f32 holds as a subnormal for 0, and not at all for 255. An fp8 of 0x01 is 2^-9. As a scale it has
+ * no sign, 0x7f is 0, and 0xff is 1.875 * 2^8. */
 static void reads_the_extreme_scales(moe_context *ctx) {
     static const flat_block rows[] = {
         {MOE_FORMAT_Q8_0, {{1, 0x01}, {1, 0x00}, {32, 0x03}}, 3 * 0x1p-24},
@@ -268,6 +281,12 @@ static void reads_the_extreme_scales(moe_context *ctx) {
         {MOE_FORMAT_MXFP4, {{1, 1}, {16, 0xff}}, -6 * 0x1p-126},
         {MOE_FORMAT_MXFP4, {{1, 2}, {16, 0x11}}, 0.5 * 0x1p-125},
         {MOE_FORMAT_MXFP4, {{1, 255}, {16, 0x11}}, 0.5 * 0x1p128},
+        {MOE_FORMAT_NVFP4, {{4, 0x01}, {32, 0x33}}, 1.5 * 0x1p-9},
+        {MOE_FORMAT_NVFP4, {{4, 0x87}, {32, 0x22}}, 7 * 0x1p-9},
+        {MOE_FORMAT_NVFP4, {{4, 0x08}, {32, 0x22}}, 0x1p-6},
+        {MOE_FORMAT_NVFP4, {{4, 0x7f}, {32, 0x22}}, 0},
+        {MOE_FORMAT_NVFP4, {{4, 0xff}, {32, 0x22}}, 480},
+        {MOE_FORMAT_F8_E4M3, {{1, 0x81}}, -0x1p-9},
     };
     for (const flat_block *row = rows; row < rows + MOE_COUNT_OF(rows); row++) {
         moe_tensor weights = filled(TENSOR(MOE_F64, MOE_CHUNK), 1, &row->weight);
@@ -275,9 +294,7 @@ static void reads_the_extreme_scales(moe_context *ctx) {
     }
 }
 
-/* The largest integers of each format, under a factor of 0x3c00 = 1, against the largest int8.
- * Every partial sum fits f32. An activation of 128 is 127 steps too, of a size that f32 must round.
- */
+/* The largest integers of each format, under a factor of 0x3c00 = 1, against the largest int8. */
 static void does_not_saturate(moe_context *ctx) {
     static const flat_block rows[] = {
         {MOE_FORMAT_Q8_0, {{1, 0x00}, {1, 0x3c}, {32, 0x80}}, -128},
@@ -301,24 +318,21 @@ static void does_not_saturate(moe_context *ctx) {
         {MOE_FORMAT_Q2_K, {{80, 0xff}, {1, 0x00}, {1, 0x3c}, {1, 0x00}, {1, 0x3c}}, 15 * 3 - 15},
         {MOE_FORMAT_Q3_K, {{109, 0x00}, {1, 0x3c}}, -32 * -4},
         {MOE_FORMAT_Q3_K, {{108, 0xff}, {1, 0x00}, {1, 0x3c}}, 31 * 3},
+        {MOE_FORMAT_TQ1_0, {{53, 0x00}, {1, 0x3c}}, -1},
+        {MOE_FORMAT_TQ1_0, {{52, 0xff}, {1, 0x00}, {1, 0x3c}}, 1},
+        {MOE_FORMAT_TQ2_0, {{65, 0x00}, {1, 0x3c}}, -1},
+        {MOE_FORMAT_TQ2_0, {{64, 0xff}, {1, 0x00}, {1, 0x3c}}, 2},
+        {MOE_FORMAT_Q2_0, {{1, 0x00}, {1, 0x3c}, {16, 0x00}}, -1},
+        {MOE_FORMAT_Q2_0, {{1, 0x00}, {1, 0x3c}, {16, 0xff}}, 2},
+        {MOE_FORMAT_Q1_0, {{1, 0x00}, {1, 0x3c}, {16, 0x00}}, -1},
+        {MOE_FORMAT_Q1_0, {{1, 0x00}, {1, 0x3c}, {16, 0xff}}, 1},
+        {MOE_FORMAT_NVFP4, {{4, 0x38}, {32, 0x77}}, 6}, /* 0x38 is 1 as fp8 */
+        {MOE_FORMAT_NVFP4, {{4, 0x38}, {32, 0xff}}, -6},
+        {MOE_FORMAT_F8_E4M3, {{1, 0x7e}}, 448},
+        {MOE_FORMAT_F8_E4M3, {{1, 0xfe}}, -448},
     };
-    static const double activations[] = {127, -127, 128, -128};
-    for (const flat_block *row = rows; row < rows + MOE_COUNT_OF(rows); row++) {
-        product p = {.weight = of_blocks(row->format, bytes_of(row), 256)};
-        for (int i = 0; i < MOE_COUNT_OF(activations); i++) {
-            p.x = filled(TENSOR(MOE_F32, 7, 256), 1, &activations[i]);
-            moe_tensor sums =
-                filled(TENSOR(MOE_F64, 7, COLUMNS), VALUES(256 * row->weight * activations[i]));
-            FOR_EACH_PRECISION(precision) {
-                p.precision = precision;
-                for (int way = 0; way < 4; way++) {
-                    p.rows_a_call = way % 2;
-                    p.pack = way / 2;
-                    assert_true(close_to(multiply(ctx, p), sums, i < 2 ? 0 : 1e-6));
-                }
-            }
-        }
-    }
+    for (const flat_block *row = rows; row < rows + MOE_COUNT_OF(rows); row++)
+        assert_does_not_saturate(ctx, row->format, bytes_of(row), row->weight);
 }
 
 static const struct {
@@ -374,10 +388,12 @@ static void rejects_part_of_a_block(void) {
 /* The numbers are those of the GGUF specification. */
 static void maps_ggml_types(void) {
     static const char *const names[64] = {
-        [0] = "DENSE",   [1] = "DENSE",   [2] = "Q4_0",   [3] = "Q4_1",
-        [6] = "Q5_0",    [7] = "Q5_1",    [8] = "Q8_0",   [10] = "Q2_K",
-        [11] = "Q3_K",   [12] = "Q4_K",   [13] = "Q5_K",  [14] = "Q6_K",
-        [20] = "IQ4_NL", [23] = "IQ4_XS", [30] = "DENSE", [39] = "MXFP4"};
+        [0] = "DENSE",  [1] = "DENSE",    [2] = "Q4_0",    [3] = "Q4_1",     [6] = "Q5_0",
+        [7] = "Q5_1",   [8] = "Q8_0",     [10] = "Q2_K",   [11] = "Q3_K",    [12] = "Q4_K",
+        [13] = "Q5_K",  [14] = "Q6_K",    [20] = "IQ4_NL", [23] = "IQ4_XS",  [30] = "DENSE",
+        [39] = "MXFP4", [16] = "IQ2_XXS", [17] = "IQ2_XS", [18] = "IQ3_XXS", [19] = "IQ1_S",
+        [21] = "IQ3_S", [22] = "IQ2_S",   [29] = "IQ1_M",  [34] = "TQ1_0",   [35] = "TQ2_0",
+        [40] = "NVFP4", [41] = "Q1_0",    [42] = "Q2_0",   [43] = "F8_E4M3"};
     const moe_dtype floats[64] = {[0] = MOE_F32, [1] = MOE_F16, [30] = MOE_BF16};
     for (int32_t type = 0; type < MOE_COUNT_OF(names); type++) {
         moe_format format = MOE_FORMAT_PACKED;
@@ -417,6 +433,11 @@ int main(void) {
         TEST_BACKENDS(reads_iq4_xs),
         TEST_BACKENDS(reads_q2_k),
         TEST_BACKENDS(reads_q3_k),
+        TEST_BACKENDS(reads_tq1_0),
+        TEST_BACKENDS(reads_tq2_0_and_q2_0),
+        TEST_BACKENDS(reads_q1_0),
+        TEST_BACKENDS(reads_nvfp4),
+        TEST_BACKENDS(reads_f8_e4m3),
         TEST(rejects_part_of_a_block),
         TEST(maps_ggml_types),
         TEST(rejects_a_ggml_type),

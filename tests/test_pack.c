@@ -121,7 +121,7 @@ static void takes_about_the_same_bytes(void) {
                 plain += moe_present(moe_part_of(&weight, part))
                              ? span_bytes(*moe_part_of(&weight, part))
                              : 0;
-            assert_in_range(packed_bytes(weight), plain, plain * 106 / 100);
+            assert_in_range(packed_bytes(weight), plain, 64 + plain * 104 / 100);
         }
     }
 }

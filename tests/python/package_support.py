@@ -32,6 +32,9 @@ def normal(*shape, seed=0):
 _GGUF = {"q8_0": 8 * 34, "q4_0": 8 * 18, "q4_k": 144, "q6_k": 210, "mxfp4": 8 * 17}
 _GGUF |= {"q2_k": 84, "q3_k": 110, "q5_k": 176, "iq4_xs": 136, "iq4_nl": 8 * 18}
 _GGUF |= {"q4_1": 8 * 20, "q5_0": 8 * 22, "q5_1": 8 * 24}
+_GGUF |= {"iq3_s": 110, "iq3_xxs": 98, "iq2_s": 82, "iq2_xs": 74, "iq2_xxs": 66, "iq1_s": 50}
+_GGUF |= {"iq1_m": 56, "tq1_0": 54, "tq2_0": 66, "nvfp4": 4 * 36, "q1_0": 2 * 18, "q2_0": 4 * 18}
+_GGUF |= {"f8_e4m3": 256}
 FORMATS = ["dense", "wint2", "wint2_cutlass", "wint4", *_GGUF]
 
 

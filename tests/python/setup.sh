@@ -8,17 +8,10 @@ dist=$builds/build-dist
 # uv installs no bytecode, and without any, every test process would compile PyTorch anew.
 unset PYTHONDONTWRITEBYTECODE
 
-require_python_headers() {
-    require python3
-    [[ -f $(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]] ||
-        require python3-dev
-}
-
 # require_python PACKAGE...: installs them in $venv, with what the tests need. It takes uv less than
 # a minute to install the 6 GB that PyTorch and Paddle come to.
 require_python() {
-    require_python_headers
-    python3 -c 'import ensurepip' 2>/dev/null || require python3-venv
+    require python3 python3-dev python3-venv
     if [[ ! -x $venv/bin/uv ]]; then
         python3 -m venv "$venv"
         quietly "$venv/bin/pip" install uv==0.13.15

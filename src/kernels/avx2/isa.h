@@ -194,7 +194,8 @@ MOE_INLINE void vu_gather(const uint32_t *table, const uint8_t *words, int field
             if (fields == 4 && field % 2 == 0) /* a register whose second byte has a name */
                 __asm__ volatile("" : "+Q"(word));
             __m128i *half = &halves[lane / 4][field];
-            size_t index = field == fields - 1 ? word >> 32 / fields : FIELD_OF(word, fields, field % 2);
+            size_t index =
+                field == fields - 1 ? word >> 32 / fields : FIELD_OF(word, fields, field % 2);
             *half = with_lane(*half, lane % 4, (int32_t)table[index]);
             COMPUTE_HERE(*half);
         }

@@ -154,8 +154,9 @@ MOE_INLINE void vu_gather(const uint32_t *table, const uint8_t *words, int field
     memcpy(lanes, words, sizeof lanes);
     UNROLL
     for (int i = 0; i < fields; i++)
-        entries[i] = (vu){table[FIELD_OF(lanes[0], fields, i)], table[FIELD_OF(lanes[1], fields, i)],
-                          table[FIELD_OF(lanes[2], fields, i)], table[FIELD_OF(lanes[3], fields, i)]};
+        entries[i] =
+            (vu){table[FIELD_OF(lanes[0], fields, i)], table[FIELD_OF(lanes[1], fields, i)],
+                 table[FIELD_OF(lanes[2], fields, i)], table[FIELD_OF(lanes[3], fields, i)]};
 }
 
 MOE_INLINE void load_columns(const uint8_t *first, int64_t stride, vu words[4]) {

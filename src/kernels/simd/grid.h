@@ -10,7 +10,7 @@ typedef struct grid_unit {
     const uint8_t *indices;
     int64_t bytes_apart; /* of those vectors */
     vu signs;            /* as MOE_BITS_BY_QUAD has them; or the extras, if inputs share them */
-    vu points[4]; /* the latest that were looked up */
+    vu points[4];        /* the latest that were looked up */
 } grid_unit;
 
 #define GRID_VECTORS 4

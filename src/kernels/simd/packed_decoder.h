@@ -104,7 +104,8 @@ MOE_INLINE void write_indices(const moe_packing *p, packed_cursor at, band_indic
         UNROLL
         for (int64_t word = 0; word < moe_unit_points(&p->grid) / 4; word++)
             widen_indices(p, (vu)vi_load(word_at(at, word)),
-                          highs >> (4 * (int)word * extras.point_bits), to->words[at.vector] + 2 * word);
+                          highs >> (4 * (int)word * extras.point_bits),
+                          to->words[at.vector] + 2 * word);
     }
 }
 
@@ -112,10 +113,13 @@ MOE_INLINE grid_unit load_grid_unit(const moe_packing *p, packed_cursor at) {
     const moe_extras extras = moe_extras_of(p);
     grid_unit unit = {.indices = word_at(at, 0), .bytes_apart = (int64_t)4 * MOE_BAND};
     if (has_wide_indices(p))
-        unit = (grid_unit){.indices = (const uint8_t *)at.indices->words[at.vector], .bytes_apart = sizeof(vu)};
+        unit = (grid_unit){.indices = (const uint8_t *)at.indices->words[at.vector],
+                           .bytes_apart = sizeof(vu)};
     unit.signs = moe_has_sign_word(&p->grid)
                      ? (vu)vi_load(word_at(at, moe_unit_points(&p->grid) / 4))
-                     : load_extras(p, at, 0, p->grid.signs == MOE_SIGNS_BY_UNIT ? extras.unit_sign + 1 : extras.multipliers);
+                     : load_extras(p, at, 0,
+                                   p->grid.signs == MOE_SIGNS_BY_UNIT ? extras.unit_sign + 1
+                                                                      : extras.multipliers);
     if (p->grid.signs == MOE_SIGNS_EVEN)
         unit.signs = complete_signs(unit.signs);
     return unit;
@@ -213,8 +217,7 @@ MOE_INLINE void advance_pairs(packed_kind kind, packed_cursor at, band_pairs *pa
         } else if (kind.p->kind == MOE_CODE_GRID) {
             if (pair % per_vector == 0)
                 pairs->grid = load_grid_unit(kind.p, at);
-            grid_pair(kind.p, &pairs->grid, pair % per_vector,
-                      (vu *)pairs->values[pair]);
+            grid_pair(kind.p, &pairs->grid, pair % per_vector, (vu *)pairs->values[pair]);
         } else {
             pairs->values[pair][0] = decode_quad(kind.p, at, pair % per_vector * 2);
             pairs->values[pair][1] = decode_quad(kind.p, at, pair % per_vector * 2 + 1);
@@ -235,7 +238,8 @@ MOE_INLINE void decode_band(packed_kind kind, const uint8_t *chunk, int64_t inpu
     const int length = step_inputs(f);
     packed_cursor at = cursor_at(kind.p, chunk, inputs, state);
     band_indices indices[MOE_CHUNK / MOE_UNIT];
-    for (packed_cursor ahead = at; has_wide_indices(kind.p) && ahead.input < MOE_CHUNK; step_cursor(kind.p, &ahead))
+    for (packed_cursor ahead = at; has_wide_indices(kind.p) && ahead.input < MOE_CHUNK;
+         step_cursor(kind.p, &ahead))
         write_indices(kind.p, ahead, &indices[ahead.input / MOE_UNIT]);
     for (; at.input < (size_t)inputs; step_cursor(kind.p, &at), units += length / MOE_UNIT) {
         band_pairs pairs;

@@ -12,18 +12,20 @@
     static void decode_##name(const uint8_t *chunk, int64_t inputs, const band_state *state,       \
                               code_kind codes, panel_unit *restrict units, int64_t vector) {       \
         decode_band((packed_kind){MOE_PACKING(name), codes}, chunk, inputs, state, units, vector); \
-    } \
-    static void run_fast_##name(const moe_matmul_job *job) { \
-        ISA_NAME(run_packed)((packed_kernels){multiply_##name, decode_##name}, MOE_PRECISION_FAST, job); \
-    } \
-    static void run_exact_##name(const moe_matmul_job *job) { \
-        ISA_NAME(run_packed)((packed_kernels){multiply_##name, decode_##name}, MOE_PRECISION_EXACT, job); \
+    }                                                                                              \
+    static void run_fast_##name(const moe_matmul_job *job) {                                       \
+        ISA_NAME(run_packed)                                                                       \
+        ((packed_kernels){multiply_##name, decode_##name}, MOE_PRECISION_FAST, job);               \
+    }                                                                                              \
+    static void run_exact_##name(const moe_matmul_job *job) {                                      \
+        ISA_NAME(run_packed)                                                                       \
+        ((packed_kernels){multiply_##name, decode_##name}, MOE_PRECISION_EXACT, job);              \
     }
 
-#define INSTALL_KERNELS(name, ...) \
-    kernels->matmul[MOE_PRECISION_FAST][MOE_LAYOUT_PACKED + MOE_PACKING_##name] = \
-        (moe_matmul){MOE_PACKING(name)->encoding, run_fast_##name}; \
-    kernels->matmul[MOE_PRECISION_EXACT][MOE_LAYOUT_PACKED + MOE_PACKING_##name] = \
+#define INSTALL_KERNELS(name, ...)                                                                 \
+    kernels->matmul[MOE_PRECISION_FAST][MOE_LAYOUT_PACKED + MOE_PACKING_##name] =                  \
+        (moe_matmul){MOE_PACKING(name)->encoding, run_fast_##name};                                \
+    kernels->matmul[MOE_PRECISION_EXACT][MOE_LAYOUT_PACKED + MOE_PACKING_##name] =                 \
         (moe_matmul){MOE_ENCODING_F32, run_exact_##name};
 
 #endif

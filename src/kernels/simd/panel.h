@@ -49,7 +49,8 @@ MOE_INLINE void put_terms(int8_format f, panel_unit *unit, int input, int64_t ve
 
 MOE_INLINE group_terms panel_terms(int8_format f, const panel_unit *unit, int input,
                                    int64_t vector) {
-    return (group_terms){.scale = unit->scales[input / 16][vector], .offset = f.has_offset ? unit->offsets[input / 16][vector] : (vf){0}};
+    return (group_terms){.scale = unit->scales[input / 16][vector],
+                         .offset = f.has_offset ? unit->offsets[input / 16][vector] : (vf){0}};
 }
 
 /* Where a panel lies in its job. */

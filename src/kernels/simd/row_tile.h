@@ -77,7 +77,8 @@ MOE_INLINE void multiply_run(int8_format f, row_sums *row, tile_place at, int ru
         for (int v = 0; v < PANEL_VECTORS; v++) {
             vi weights = unit->quads[input / 4][v];
             if (i == 0)
-                partial[v] = dot_swaps(f) ? unit->starts[input / 16][v] : (dot_sum)run_start(f, x, input);
+                partial[v] =
+                    dot_swaps(f) ? unit->starts[input / 16][v] : (dot_sum)run_start(f, x, input);
             partial[v] = dot_swaps(f) ? dot_step(partial[v], activations, weights)
                                       : dot_step(partial[v], weights, activations);
         }
@@ -110,7 +111,8 @@ MOE_INLINE void multiply_groups(int8_format f, row_sums *row, const panel_unit *
     const int length = step_inputs(f), back = length / MOE_UNIT;
     tile_place first = {units, x, 0}, none = {.group = -1};
     multiply_group(f, row, first,
-                   is_first ? none : (tile_place){units - back, x - back, length - scaled_inputs(f)});
+                   is_first ? none
+                            : (tile_place){units - back, x - back, length - scaled_inputs(f)});
     if (scaled_inputs(f) < length)
         multiply_group(f, row, (tile_place){units, x, scaled_inputs(f)}, first);
 }
@@ -125,7 +127,7 @@ MOE_INLINE void prefetch_units(int8_format f, const int8_unit *x, int64_t distan
 
 /* A row is soon over, so the next is prefetched. Its units lie `distance` bytes after these. */
 MOE_INLINE void row_tile(int8_format f, const panel_unit *units, const panel_unit *end,
-                             const int8_unit *x, int64_t distance, float *out) {
+                         const int8_unit *x, int64_t distance, float *out) {
     const int count = step_inputs(f) / MOE_UNIT;
     row_sums row;
     UNROLL
@@ -139,7 +141,8 @@ MOE_INLINE void row_tile(int8_format f, const panel_unit *units, const panel_uni
     }
     UNROLL
     for (int part = 0; part < SCALING_PARTS; part++)
-        scale_part(f, &row, (tile_place){units - count, x - count, step_inputs(f) - scaled_inputs(f)}, part);
+        scale_part(f, &row,
+                   (tile_place){units - count, x - count, step_inputs(f) - scaled_inputs(f)}, part);
     UNROLL
     for (int v = 0; v < PANEL_VECTORS; v++)
         vf_store(out + v * LANES, row.sums[v]);

@@ -82,7 +82,8 @@ static void separate_pairs(int8_panel *panel) {
         UNROLL
         for (int i = 0; i < 2 * PANEL_VECTORS; i++) {
             const int half = i / PANEL_VECTORS, v = i % PANEL_VECTORS;
-            unit->scales[half][v] = unit->scales[1][v] * vf_from_int(unit->multipliers[half][v] >> 16);
+            unit->scales[half][v] =
+                unit->scales[1][v] * vf_from_int(unit->multipliers[half][v] >> 16);
         }
     }
 #endif

@@ -26,7 +26,8 @@ typedef uint8_t vu8 __attribute__((vector_size(VECTOR_BYTES)));
 #endif
 
 /* Of a word, or a vector of words, that is cut into so many fields. */
-#define FIELD_OF(word, fields, field) ((word) >> 32 / (fields) * (field) & UINT32_MAX >> (32 - 32 / (fields)))
+#define FIELD_OF(word, fields, field)                                                              \
+    ((word) >> 32 / (fields) * (field)&UINT32_MAX >> (32 - 32 / (fields)))
 
 /* How weights meet int8 activations: a moe_int8_encoding, and a packing's zero. A quad is four q
  * of one column, in one lane. */
@@ -40,7 +41,7 @@ typedef struct int8_format {
 
 MOE_INLINE int8_format format_for(moe_encoding encoding, bool has_offset, int zero_shift) {
     const moe_int8_encoding *e = &moe_int8_encodings[encoding];
-    return (int8_format){encoding,   e->group,  e->max_weight, has_offset ? 0 : e->zero,
+    return (int8_format){encoding,   e->group,   e->max_weight, has_offset ? 0 : e->zero,
                          zero_shift, has_offset, false};
 }
 

@@ -59,7 +59,8 @@ MOE_INLINE void emit_group(int rows, sink *to, size_t unit, int half, const vu *
         feed_quad(FORMAT, rows, &to->group, x, half + 4 * i, (vi)quads[i]);
     UNROLL
     for (int r = 0; r < rows; r++)
-        to->sums[r] = add_group(FORMAT, to->sums[r], &to->group, r, half, terms, terms_at(x[r], half));
+        to->sums[r] =
+            add_group(FORMAT, to->sums[r], &to->group, r, half, terms, terms_at(x[r], half));
 }
 
 #endif

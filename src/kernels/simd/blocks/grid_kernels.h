@@ -9,14 +9,17 @@
 /* `indices` and `signs` are those of a grid_unit. `multipliers` starts with the first group's. */
 MOE_INLINE void emit_grid_unit(int rows, sink *to, size_t unit, const vu *indices, vu signs,
                                vf factor, vu multipliers) {
-    grid_unit points = {.indices = (const uint8_t *)indices, .bytes_apart = sizeof *indices, .signs = signs};
+    grid_unit points = {
+        .indices = (const uint8_t *)indices, .bytes_apart = sizeof *indices, .signs = signs};
     UNROLL
     for (int half = 0; half < MOE_UNIT; half += FORMAT.group) {
         vu quads[8];
         UNROLL
         for (int input = 0; input < FORMAT.group; input += 8)
             grid_pair(PACKING, &points, (half + input) / 8, quads + input / 4);
-        emit_group(rows, to, unit, half, quads, grid_terms(PACKING, factor, multipliers >> half / 16 * PACKING->multiplier_bits));
+        emit_group(
+            rows, to, unit, half, quads,
+            grid_terms(PACKING, factor, multipliers >> half / 16 * PACKING->multiplier_bits));
     }
 }
 

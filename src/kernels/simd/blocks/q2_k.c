@@ -29,7 +29,8 @@ MOE_INLINE void decode_block(column_blocks from, const block_head *head, int row
                     quads[i] = take_bits(&words[4 * group + i], 2);
                 vi multiplier = take_field(&multipliers[unit / 2], 4);
                 vf offset = (vf)head->words[4] * vf_from_int(take_field(&multipliers[unit / 2], 4));
-                emit_group(rows, to, unit, 16 * group, quads, multiplied_terms(FORMAT, head->scale, multiplier, offset));
+                emit_group(rows, to, unit, 16 * group, quads,
+                           multiplied_terms(FORMAT, head->scale, multiplier, offset));
             }
         }
     }

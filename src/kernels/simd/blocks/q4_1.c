@@ -17,7 +17,8 @@ MOE_INLINE void decode_block(column_blocks from, const block_head *head, int row
     (void)from;
     vu quads[8];
     split_nibbles(head->words, quads);
-    emit_group(rows, to, 0, 0, quads, (group_terms){.scale = head->scale, .offset = (vf)head->words[4]});
+    emit_group(rows, to, 0, 0, quads,
+               (group_terms){.scale = head->scale, .offset = (vf)head->words[4]});
 }
 
 DEFINE_INSTALL(Q4_1)

@@ -25,9 +25,10 @@ MOE_INLINE void decode_block(column_blocks from, const block_head *head, int row
             UNROLL
             for (int i = 0; i < 8; i++)
                 quads[i] = (high ? words[i] >> 4 : words[i]) & LOW_NIBBLES;
-            emit_group(rows, to, 2 * pair + high, 0, quads,
-                       (group_terms){.scale = scale * vf_from_int(take_field(&scales[pair / 2], 8)),
-                                     .offset = offset * vf_from_int(take_field(&minima[pair / 2], 8))});
+            emit_group(
+                rows, to, 2 * pair + high, 0, quads,
+                (group_terms){.scale = scale * vf_from_int(take_field(&scales[pair / 2], 8)),
+                              .offset = offset * vf_from_int(take_field(&minima[pair / 2], 8))});
         }
     }
 }

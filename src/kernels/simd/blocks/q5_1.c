@@ -21,7 +21,8 @@ MOE_INLINE void decode_block(column_blocks from, const block_head *head, int row
     UNROLL
     for (int i = 0; i < 8; i++)
         quads[i] |= quad_bits(head->words[4], i, 4);
-    emit_group(rows, to, 0, 0, quads, (group_terms){.scale = head->scale, .offset = (vf)head->words[5]});
+    emit_group(rows, to, 0, 0, quads,
+               (group_terms){.scale = head->scale, .offset = (vf)head->words[5]});
 }
 
 DEFINE_INSTALL(Q5_1)

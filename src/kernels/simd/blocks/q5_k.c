@@ -29,9 +29,10 @@ MOE_INLINE void decode_block(column_blocks from, const block_head *head, int row
         }
         UNROLL
         for (size_t high = 0; high < 2; high++)
-            emit_group(rows, to, 2 * pair + high, 0, quads[high],
-                       (group_terms){.scale = scale * vf_from_int(take_field(&scales[pair / 2], 8)),
-                                     .offset = offset * vf_from_int(take_field(&minima[pair / 2], 8))});
+            emit_group(
+                rows, to, 2 * pair + high, 0, quads[high],
+                (group_terms){.scale = scale * vf_from_int(take_field(&scales[pair / 2], 8)),
+                              .offset = offset * vf_from_int(take_field(&minima[pair / 2], 8))});
     }
 }
 
