@@ -1,6 +1,10 @@
-"""The GGUF formats against the `gguf` package."""
+"""The GGUF formats against the `gguf` package, or against ggml where that lacks one."""
 
+from pathlib import Path
+
+import ggml_library
 import gguf
+import grids
 import moeops
 import numpy as np
 import pytest
@@ -8,16 +12,30 @@ from bits import assert_same_bits
 
 NAMES = ["Q8_0", "Q4_0", "Q4_K", "Q6_K", "MXFP4"]
 NAMES += ["Q5_K", "Q5_0", "Q5_1", "Q4_1", "IQ4_NL", "IQ4_XS", "Q2_K", "Q3_K"]
+NAMES += ["IQ3_S", "IQ3_XXS", "IQ2_S", "IQ2_XS", "IQ2_XXS", "IQ1_S", "IQ1_M"]
+NAMES += ["TQ1_0", "TQ2_0", "NVFP4", *ggml_library.TYPES]
+
+
+def block_of(name):
+    if name in ggml_library.TYPES:
+        return ggml_library.block_of(name)
+    return gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[name]]
 
 
 def row_bytes(name, k):
-    inputs, length = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[name]]
+    inputs, length = block_of(name)
     return k // inputs * length
 
 
 def decoded(name, data):
+    if name in ggml_library.TYPES:
+        return ggml_library.decoded(name, data)
     with np.errstate(over="ignore", invalid="ignore"):
         return gguf.dequantize(data, gguf.GGMLQuantizationType[name])
+
+
+def test_the_grids_are_those_of_the_package():
+    assert (Path(__file__).parents[2] / "src/kernels/grids.c").read_text() == grids.source()
 
 
 def relative_error(got, wanted):
@@ -37,7 +55,7 @@ def test_decodes_the_same_bits(name, prepare):
 
 def moderate_rows(name, n, k):
     """Random blocks, less those whose scales would overflow, underflow or spread NaN in a sum."""
-    inputs, length = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[name]]
+    inputs, length = block_of(name)
     count = n * k // inputs
     blocks = np.random.default_rng(3).integers(0, 256, (2 * count, length), np.uint8)
     largest = np.abs(decoded(name, blocks)).max(axis=1)
