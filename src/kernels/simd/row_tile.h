@@ -125,9 +125,11 @@ MOE_INLINE void prefetch_units(int8_format f, const int8_unit *x, int64_t distan
         __builtin_prefetch(moe_hint_address(x, distance + byte), 0, 3);
 }
 
-/* A row is soon over, so the next is prefetched. Its units lie `distance` bytes after these. */
-MOE_INLINE void row_tile(int8_format f, const panel_unit *units, const panel_unit *end,
-                         const int8_unit *x, int64_t distance, float *out) {
+/* A row is soon over, so the next is prefetched. */
+MOE_INLINE void tile(int8_format f, int rows, const panel_unit *units, const panel_unit *end,
+                     const int8_unit **first, int64_t distance, float *out, int64_t out_stride) {
+    (void)rows, (void)out_stride;
+    const int8_unit *x = first[0];
     const int count = step_inputs(f) / MOE_UNIT;
     row_sums row;
     UNROLL

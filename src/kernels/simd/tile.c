@@ -1,59 +1,12 @@
-/* The register tile that runs int8 rows over a panel. */
+/* Runs int8 rows over a panel, a register tile at a time. */
 #include "kernels/simd/panel.h"
 
+/* Each defines `tile`, which is told how many bytes on the next tile's first row lies. */
 #ifdef HAS_DOT_SWAP
 #include "kernels/simd/row_tile.h"
-#endif
-
-MOE_INLINE void tile_group(int8_format f, int rows, const panel_unit *units,
-                           const int8_unit *const *x, int group, float *out, int64_t out_stride) {
-    group_sums sums[PANEL_VECTORS];
-    UNROLL
-    for (int input = group; input < group + f.group; input += 4) {
-        const vi *quads = units[input / MOE_UNIT].quads[input % MOE_UNIT / 4];
-        vi weights[PANEL_VECTORS];
-        UNROLL
-        for (int v = 0; v < PANEL_VECTORS; v++)
-            weights[v] = quads[v];
-        UNROLL
-        for (int r = 0; r < rows; r++) {
-            UNROLL
-            for (int v = 0; v < PANEL_VECTORS; v++)
-                feed_row(f, &sums[v], r, input, weights[v], quad_at(x[r], input),
-                         run_start(f, x[r], input));
-        }
-    }
-    UNROLL
-    for (int r = 0; r < rows; r++) {
-        row_terms terms = terms_at(x[r], group);
-        UNROLL
-        for (int v = 0; v < PANEL_VECTORS; v++) {
-            float *sum = out + r * out_stride + v * LANES;
-            vf_store(sum, add_group(f, vf_load(sum), &sums[v], r, group,
-                                    panel_terms(f, units, group, v), terms));
-        }
-    }
-}
-
-/* The next tile's first row lies `distance` bytes on. */
-MOE_INLINE void tile(int8_format f, int rows, const panel_unit *units, const panel_unit *end,
-                     const int8_unit **x, int64_t distance, float *out, int64_t out_stride) {
-#ifdef HAS_DOT_SWAP
-    (void)rows, (void)out_stride;
-    row_tile(f, units, end, x[0], distance, out);
 #else
-    (void)distance;
-    const int count = step_inputs(f) / MOE_UNIT;
-    do {
-        UNROLL
-        for (int group = 0; group < step_inputs(f); group += f.group)
-            tile_group(f, rows, units, x, group, out, out_stride);
-        UNROLL
-        for (int r = 0; r < rows; r++)
-            x[r] += count;
-    } while ((units += count) < end);
+#include "kernels/simd/tall_tile.h"
 #endif
-}
 
 MOE_INLINE void multiply(int8_format f, const moe_matmul_job *job, int8_panel *panel,
                          panel_place place) {
