@@ -3,51 +3,13 @@
 #ifndef MOE_KERNELS_SIMD_PACKED_DECODER_H
 #define MOE_KERNELS_SIMD_PACKED_DECODER_H
 
-#include "kernels/simd/grid.h"
-#include "kernels/simd/packed_walk.h"
+#include "kernels/simd/packed_grid.h"
 
 /* A packing, and for WINT2 what is known of its codes. */
 typedef struct packed_kind {
     const moe_packing *p;
     code_kind codes;
 } packed_kind;
-
-/* Those of a unit of a grid, if they are wider than a byte. */
-typedef struct band_indices {
-    vu words[BAND_VECTORS][GRID_VECTORS];
-} band_indices;
-
-/* A whole band, at the inputs that share a step of the activations. */
-typedef struct packed_cursor {
-    const uint8_t *chunk;
-    moe_chunk_lines lines;
-    size_t input;         /* in the chunk */
-    const uint8_t *words; /* of those inputs */
-    const band_state *state;
-    int64_t vector; /* of the band */
-    const band_indices *indices;
-} packed_cursor;
-
-/* At the start of a chunk of so many inputs. */
-MOE_INLINE packed_cursor cursor_at(const moe_packing *p, const uint8_t *chunk, int64_t inputs,
-                                   const band_state *state) {
-    const moe_chunk_lines lines = moe_lines_of(p, p->block == MOE_CHUNK ? MOE_CHUNK : inputs);
-    return (packed_cursor){chunk, lines, 0, chunk + lines.words * MOE_BAND, state, 0, NULL};
-}
-
-MOE_INLINE void step_cursor(const moe_packing *p, packed_cursor *at) {
-    const int length = step_inputs(format_of(p));
-    at->input += (size_t)length;
-    at->words += moe_code_bytes(p, length) * MOE_BAND;
-}
-
-MOE_INLINE const uint8_t *line_at(packed_cursor at, int64_t start, size_t line, int64_t size) {
-    return at.chunk + (start + (int64_t)line * size) * MOE_BAND + at.vector * LANES * size;
-}
-
-MOE_INLINE const uint8_t *word_at(packed_cursor at, int64_t word) {
-    return at.words + (word * MOE_BAND + at.vector * LANES) * 4;
-}
 
 MOE_INLINE vf load_factor(const moe_packing *p, packed_cursor at, int term, size_t input) {
     if (p->factor == MOE_FACTOR_COLUMN)
@@ -71,58 +33,6 @@ MOE_INLINE vi load_multiplier(const moe_packing *p, packed_cursor at, int term, 
     vi pair = vi_load_u8(line_at(at, at.lines.multipliers[term], group / 2, 1));
     static const int32_t shifts[2][16] = {{0}, {4, 4, 4, 4, 4, 4, 4, 4, 4, 4, 4, 4, 4, 4, 4, 4}};
     return pair >> vi_load(shifts[group % 2]) & 15;
-}
-
-/* So many of a grid's extras, from `first` on, and perhaps more. */
-MOE_INLINE vu load_extras(const moe_packing *p, packed_cursor at, int first, int count) {
-    const moe_extras extras = moe_extras_of(p);
-    vu bits = {0};
-    if (first < extras.among_signs)
-        bits = (vu)vi_load(word_at(at, moe_unit_points(&p->grid) / 4)) >> (28 + first);
-    UNROLL
-    for (int byte = 0; byte < extras.bytes; byte++) {
-        const int start = extras.among_signs + 8 * byte;
-        const size_t line = at.input / MOE_UNIT * (size_t)extras.bytes + (size_t)byte;
-        if (start < first + count && first < start + 8)
-            bits |= shift_bits((vu)vi_load_u8(line_at(at, at.lines.multipliers[0], line, 1)), first,
-                               start);
-    }
-    return bits;
-}
-
-MOE_INLINE bool has_wide_indices(const moe_packing *p) {
-    return p->kind == MOE_CODE_GRID && p->grid.high_bits > 0;
-}
-
-/* Indices go through memory, and take long to come back, so several units' are written before any
- * is looked up. */
-MOE_INLINE void write_indices(const moe_packing *p, packed_cursor at, band_indices *to) {
-    const moe_extras extras = moe_extras_of(p);
-    UNROLL
-    for (at.vector = 0; at.vector < BAND_VECTORS; at.vector++) {
-        vu highs = load_extras(p, at, 0, extras.multipliers);
-        UNROLL
-        for (int64_t word = 0; word < moe_unit_points(&p->grid) / 4; word++)
-            widen_indices(p, (vu)vi_load(word_at(at, word)),
-                          highs >> (4 * (int)word * extras.point_bits),
-                          to->words[at.vector] + 2 * word);
-    }
-}
-
-MOE_INLINE grid_unit load_grid_unit(const moe_packing *p, packed_cursor at) {
-    const moe_extras extras = moe_extras_of(p);
-    grid_unit unit = {.indices = word_at(at, 0), .bytes_apart = (int64_t)4 * MOE_BAND};
-    if (has_wide_indices(p))
-        unit = (grid_unit){.indices = (const uint8_t *)at.indices->words[at.vector],
-                           .bytes_apart = sizeof(vu)};
-    unit.signs = moe_has_sign_word(&p->grid)
-                     ? (vu)vi_load(word_at(at, moe_unit_points(&p->grid) / 4))
-                     : load_extras(p, at, 0,
-                                   p->grid.signs == MOE_SIGNS_BY_UNIT ? extras.unit_sign + 1
-                                                                      : extras.multipliers);
-    if (p->grid.signs == MOE_SIGNS_EVEN)
-        unit.signs = complete_signs(unit.signs);
-    return unit;
 }
 
 /* Of the group that starts so many inputs after the cursor. */
