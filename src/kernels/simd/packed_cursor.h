@@ -11,7 +11,7 @@ typedef struct packed_cursor {
     size_t input;         /* in the chunk */
     const uint8_t *words; /* of those inputs */
     const band_state *state;
-    int64_t vector; /* of the band */
+    int64_t vector;                     /* of the band */
     const struct band_indices *indices; /* of a grid, if they are wider than a byte */
 } packed_cursor;
 
