@@ -71,9 +71,14 @@ quietly() {
 }
 
 # configure NAME CMAKE_OPTION...: sets up the folder $builds/build-NAME, and names it in $build.
+# Unless it is asked for, a new folder leaves out a backend that cannot run here, and builds sooner.
 configure() {
     build=$builds/build-$1
-    quietly cmake -S "$root" -B "$build" "${@:2}"
+    local options=("${@:2}")
+    if [[ ! -f $build/CMakeCache.txt ]] && ! grep -qsw avx512_vnni /proc/cpuinfo; then
+        options=(-DMOEOPS_AVX512=OFF "${options[@]}")
+    fi
+    quietly cmake -S "$root" -B "$build" "${options[@]}"
 }
 
 # compile BUILD_OPTION...
