@@ -149,7 +149,8 @@ typedef struct repeat {
     uint64_t pattern;
 } repeat;
 
-/* The point with the largest sum, everywhere, with its signs clear and then set. The factors are
+/* The point with the largest sum and the largest multiplier, everywhere, with its signs one way and
+ * then the other. That multiplier is 2 * 15 + 1 = 31, or 2 * 7 + 1 = 15 in IQ1. The factors are
  * those above, but for IQ1_M's 0x4800. */
 static void does_not_saturate(moe_context *ctx) {
     static const struct {
@@ -159,38 +160,42 @@ static void does_not_saturate(moe_context *ctx) {
     } rows[] = {
         /* Point 57 is 8, 25, 43, 43, 43, 25, 8, 8. */
         {MOE_FORMAT_IQ2_XXS,
-         {{0, 2, 2, 0x4800}, {2, 64, 8, 0x39393939}},
-         {2, 64, 8, 0x0fffffff39393939},
-         203 / 8.0,
-         -203 / 8.0},
-        {MOE_FORMAT_IQ2_XS, {{0, 2, 2, 0x4800}, {2, 64, 2, 0x01ff}}, {2, 64, 1, 0xff}, 43, -43},
+         {{0, 2, 2, 0x4800}, {2, 64, 8, 0xf000000039393939}},
+         {2, 64, 8, 0xffffffff39393939},
+         31 * 203 / 8.0,
+         -31 * 203 / 8.0},
+        {MOE_FORMAT_IQ2_XS,
+         {{0, 2, 2, 0x4800}, {2, 64, 2, 0x01ff}, {66, 8, 1, 0xff}},
+         {2, 64, 1, 0xff},
+         31 * 43,
+         -31 * 43},
         {MOE_FORMAT_IQ2_S,
-         {{0, 2, 2, 0x4800}, {2, 32, 1, 0xff}, {66, 8, 1, 0xff}},
+         {{0, 2, 2, 0x4800}, {2, 32, 1, 0xff}, {66, 16, 1, 0xff}},
          {34, 32, 1, 0xff},
-         43,
-         -43},
+         31 * 43,
+         -31 * 43},
         /* Point 135 is 36, 62, 44, 20. */
         {MOE_FORMAT_IQ3_XXS,
-         {{0, 2, 2, 0x4400}, {2, 64, 1, 135}},
-         {66, 32, 4, 0x0fffffff},
-         40.5,
-         -40.5},
-        /* Point 338 is 13, 11, 11, 7. */
+         {{0, 2, 2, 0x4400}, {2, 64, 1, 135}, {66, 32, 4, 0xf0000000}},
+         {66, 32, 1, 0xff},
+         31 * 40.5,
+         -31 * 40.5},
+        /* Point 338 is 13, 11, 11, 7. The signs lie between its ninth bits and the multipliers. */
         {MOE_FORMAT_IQ3_S,
-         {{0, 2, 2, 0x3c00}, {2, 64, 1, 338 - 256}, {66, 8, 1, 0xff}},
-         {74, 32, 1, 0xff},
-         10.5,
-         -10.5},
+         {{0, 2, 2, 0x3c00}, {2, 64, 1, 338 - 256}, {66, 44, 1, 0xff}},
+         {74, 32, 1, 0},
+         -31 * 10.5,
+         31 * 10.5},
         {MOE_FORMAT_IQ1_S,
-         {{0, 2, 2, 0x4800}, {2, 32, 1, 0xff}, {34, 16, 2, 0x0fff}},
-         {34, 16, 2, 0x8fff},
-         9,
-         7},
+         {{0, 2, 2, 0x4800}, {2, 32, 1, 0xff}, {34, 16, 2, 0x7fff}},
+         {34, 16, 1, 0xff},
+         15 * 9,
+         15 * 7},
         {MOE_FORMAT_IQ1_M,
-         {{0, 32, 1, 0xff}, {32, 16, 1, 0x77}, {52, 4, 4, 0x40008000}},
+         {{0, 32, 1, 0xff}, {32, 16, 1, 0x77}, {48, 8, 8, 0x4fff8fff0fff0fff}},
          {32, 16, 1, 0xff},
-         9,
-         7},
+         15 * 9,
+         15 * 7},
     };
     for (int r = 0; r < MOE_COUNT_OF(rows); r++) {
         describe_case("%s", moe_format_name(rows[r].format));

@@ -10,13 +10,19 @@ from gguf_files import Model, ModelError
 
 PROJECTIONS = ("gate_up", "gate", "up", "down")
 
+CLAMPED = {"activation": "swiglu", "alpha": 1.702, "limit": 7, "up_offset": 1}
+
 # A file does not name its activation: that goes with the architecture. The rest use SwiGLU.
 ACTIVATIONS: dict[str, dict[str, Any]] = {
     "gemma4": {"activation": "geglu"},
-    "gpt-oss": {"activation": "swiglu", "alpha": 1.702, "limit": 7, "up_offset": 1},
+    "gpt-oss": CLAMPED,
     "grok": {"activation": "geglu"},
+    "minimax-m3": CLAMPED,
 }
 UNSUPPORTED_ACTIVATIONS = {"nomic-bert-moe": "GELU", "smallthinker": "ReGLU"}
+UNSUPPORTED_ACTIVATIONS |= dict.fromkeys(
+    ("inkling2", "inkling2_loop", "kimi-k3", "kimi-k31"), "SiTU"
+)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -105,8 +105,10 @@ def read_model(named: Sequence[Path]) -> Model:
     """`named` is one file, or any of the parts of one model."""
     given = read_file(named[0])
     paths = part_paths(named[0], given.get(gguf.Keys.Split.LLM_KV_SPLIT_COUNT))
+    # A model store may link each part to a file of another name, so only folders are resolved.
+    places = [(path.parent.resolve(), path.name) for path in paths]
     for path in named:
-        if path not in paths:
+        if (path.parent.resolve(), path.name) not in places:
             raise ModelError(f"{path} is not a part of {named[0]}; name one model at a time")
     if len(paths) == 1:
         return given

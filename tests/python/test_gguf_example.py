@@ -142,6 +142,7 @@ def relu2(up):
         ("qwen35moe", stacks(gate_up=Type.Q4_1, down=Type.Q5_0), swiglu),
         ("gemma4", stacks(gate_up=Type.BF16, down=Type.Q8_0), geglu),
         ("gpt-oss", stacks(bias=True, gate=Type.MXFP4, up=Type.MXFP4, down=Type.MXFP4), clamped),
+        ("minimax-m3", stacks(), clamped),
         ("nemotron_h_moe", stacks(up=Type.Q8_0, down=Type.Q4_0), relu2),
     ],
 )
@@ -238,7 +239,7 @@ def test_any_part_finds_the_others(run, small_first_shard):
     write(stacks(), split_max_tensors=1, small_first_shard=small_first_shard)
     parts = sorted(map(str, Path().glob("m-*")))
     assert len(parts) == 3 + small_first_shard
-    for command in (*parts, " ".join(parts)):
+    for command in (*parts, " ".join(parts), f"{parts[0]} ../{Path.cwd().name}/{parts[1]}"):
         assert untimed(run(command)) == whole
 
 

@@ -77,8 +77,8 @@ MOE_INLINE void wint2_stage(code_kind kind, packed_cursor at, int pair, int stag
                             vi values[2]) {
     const uint8_t *word = word_at(at, pair / 2) + pair % 2;
     vf bias = at.state->code_bias[at.vector];
-    if (kind == CODES_ON_GRID && stage == 0) {
-        values[0] = grid_codes((vi)((vu16)vi_load(word - 1) & 0xff00), scale, bias);
+    if (kind == CODES_IN_INTEGERS && stage == 0) {
+        values[0] = integer_codes((vi)((vu16)vi_load(word - 1) & 0xff00), scale, bias);
         COMPUTE_HERE(values[0]);
     } else if (stage == 0) {
         vi second = wants_high_half(kind) ? vi_load(word) & 0xff0000 : vi_load(word) >> 16 & 0xff;
@@ -88,11 +88,11 @@ MOE_INLINE void wint2_stage(code_kind kind, packed_cursor at, int pair, int stag
                                wants_high_half(kind) ? at.state->lifted_bias[at.vector] : bias);
         COMPUTE_HERE(values[1]);
     }
-    if (kind != CODES_ON_GRID && stage == 1) {
+    if (kind != CODES_IN_INTEGERS && stage == 1) {
         round_codes(kind, values);
         COMPUTE_HERE(values[0]);
     }
-    if (stage == (kind == CODES_ON_GRID ? 1 : 2)) {
+    if (stage == (kind == CODES_IN_INTEGERS ? 1 : 2)) {
         cut_windows(kind, (vi[]){values[0], values[1]}, values);
         COMPUTE_HERE(values[0]);
         COMPUTE_HERE(values[1]);
@@ -120,7 +120,7 @@ MOE_INLINE void advance_pairs(packed_kind kind, packed_cursor at, band_pairs *pa
             if (stage == 0 && pair % per_vector == 0)
                 pairs->code_scale = at.state->code_scale[at.vector];
             /* The biases are to be operands in memory: there are no registers to keep them in. */
-            if (stage == 0 && kind.codes != CODES_ON_GRID)
+            if (stage == 0 && kind.codes != CODES_IN_INTEGERS)
                 __asm__ volatile("" ::: "memory");
             wint2_stage(kind.codes, at, pair % per_vector, stage, pairs->code_scale,
                         pairs->values[pair]);

@@ -56,7 +56,7 @@ static void load_parameters(const moe_matmul_job *job, int64_t column, int64_t a
         }
     }
     bands->codes = kind_found(survey);
-    for (int64_t b = 0; bands->codes == CODES_ON_GRID && b < bands->count; b++) {
+    for (int64_t b = 0; bands->codes == CODES_IN_INTEGERS && b < bands->count; b++) {
         UNROLL
         for (int64_t v = 0; v < BAND_VECTORS; v++)
             convert_to_grid((float *)&bands->states[b].code_scale[v],

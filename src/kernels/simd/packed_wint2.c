@@ -4,8 +4,8 @@
 #define KIND(codes) ((packed_kind){MOE_PACKING(WINT2), codes})
 
 static void multiply(const moe_matmul_job *job, band_set *bands) {
-    if (bands->codes == CODES_ON_GRID)
-        multiply_rows(KIND(CODES_ON_GRID), job, bands);
+    if (bands->codes == CODES_IN_INTEGERS)
+        multiply_rows(KIND(CODES_IN_INTEGERS), job, bands);
     else if (bands->codes == CODES_15_BITS)
         multiply_rows(KIND(CODES_15_BITS), job, bands);
     else
@@ -14,8 +14,8 @@ static void multiply(const moe_matmul_job *job, band_set *bands) {
 
 static void decode(const uint8_t *chunk, int64_t inputs, const band_state *state, code_kind codes,
                    panel_unit *restrict units, int64_t vector) {
-    if (codes == CODES_ON_GRID)
-        decode_band(KIND(CODES_ON_GRID), chunk, inputs, state, units, vector);
+    if (codes == CODES_IN_INTEGERS)
+        decode_band(KIND(CODES_IN_INTEGERS), chunk, inputs, state, units, vector);
     else if (codes == CODES_15_BITS)
         decode_band(KIND(CODES_15_BITS), chunk, inputs, state, units, vector);
     else

@@ -22,7 +22,7 @@ static code_kind prepare_codes(column_parameters *columns, int64_t count) {
     for (int64_t i = 0; i < count; i += LANES)
         survey_codes(&survey, vf_load(columns->code_scale + i), vf_load(columns->code_bias + i));
     code_kind kind = kind_found(survey);
-    for (int64_t i = 0; kind == CODES_ON_GRID && i < count; i += LANES)
+    for (int64_t i = 0; kind == CODES_IN_INTEGERS && i < count; i += LANES)
         convert_to_grid(columns->code_scale + i, columns->code_bias + i);
     return kind;
 }
@@ -43,7 +43,7 @@ MOE_INLINE void grid_stage(decoder *d, int stage, const uint8_t *bytes, vi value
     if (stage == 1)
         values[0] = (vi)vu16_load_high_bytes(bytes, bytes + MOE_STRIP);
     if (stage == 2)
-        values[0] = grid_codes(values[0], d->scale, d->bias);
+        values[0] = integer_codes(values[0], d->scale, d->bias);
 }
 
 MOE_INLINE void float_stage(code_kind kind, decoder *d, int stage, vi values[2]) {
@@ -61,11 +61,11 @@ MOE_INLINE void advance(code_kind kind, decoder *d, int step) {
     UNROLL
     for (int stage = STAGES - 2; stage >= 0; stage--) {
         int pair = step + STAGES - 1 - stage;
-        if (pair < 0 || pair >= PAIRS || (kind == CODES_ON_GRID && stage == 0))
+        if (pair < 0 || pair >= PAIRS || (kind == CODES_IN_INTEGERS && stage == 0))
             continue;
         const uint8_t *bytes = d->bytes + (int64_t)pair * 2 * MOE_STRIP;
         vi *values = d->values[pair];
-        if (kind == CODES_ON_GRID) {
+        if (kind == CODES_IN_INTEGERS) {
             grid_stage(d, stage, bytes, values);
         } else if (stage == 0) {
             values[0] = vi_load_u8(bytes);
@@ -74,7 +74,7 @@ MOE_INLINE void advance(code_kind kind, decoder *d, int step) {
             float_stage(kind, d, stage, values);
         }
         COMPUTE_HERE(values[0]);
-        if (kind != CODES_ON_GRID && stage < 2)
+        if (kind != CODES_IN_INTEGERS && stage < 2)
             COMPUTE_HERE(values[1]);
     }
 }
@@ -196,8 +196,8 @@ static void run(const moe_matmul_job *job) {
     wint2_walk walk =
         begin_walk(job, job->row_count > FUSED_ROWS ? PANEL_GROUPS : 1, &memory->columns);
     switch (prepare_codes(&memory->columns, job->columns)) {
-    case CODES_ON_GRID:
-        run_kind(CODES_ON_GRID, job, &walk);
+    case CODES_IN_INTEGERS:
+        run_kind(CODES_IN_INTEGERS, job, &walk);
         break;
     case CODES_15_BITS:
         run_kind(CODES_15_BITS, job, &walk);

@@ -10,7 +10,7 @@ typedef enum code_kind {
     CODES_15_BITS, /* from 0 to 32767, as they are meant to be */
     /* Besides, 256 * code_scale and code_zp + 0.5 are whole numbers that fit in 16 bits, as
      * moe_quantize makes them. The FMA then rounds nothing, and integers can stand in for it. */
-    CODES_ON_GRID,
+    CODES_IN_INTEGERS,
 } code_kind;
 
 /* What has held for every column so far, lane by lane. */
@@ -31,7 +31,7 @@ MOE_INLINE void survey_codes(code_survey *survey, vf scale, vf bias) {
 MOE_INLINE code_kind kind_found(code_survey survey) {
     return vi_largest(survey.within + 1)  ? CODES_ANY
            : vi_largest(survey.whole + 1) ? CODES_15_BITS
-                                          : CODES_ON_GRID;
+                                          : CODES_IN_INTEGERS;
 }
 
 /* Rewrites a vector of parameters on the grid as 16-bit integers, in both halves of their lanes. */
@@ -42,7 +42,7 @@ MOE_INLINE void convert_to_grid(float *scale, float *bias) {
 }
 
 /* Two codes for each lane, from bytes that are in the high bytes of its halves. */
-MOE_INLINE vi grid_codes(vi bytes, vf scale, vf bias) {
+MOE_INLINE vi integer_codes(vi bytes, vf scale, vf bias) {
     return (vi)(vu16_mul_high((vu16)bytes, (vu16)scale) + (vu16)bias);
 }
 
@@ -67,9 +67,9 @@ MOE_INLINE void round_codes(code_kind kind, vi values[2]) {
 }
 
 MOE_INLINE void cut_windows(code_kind kind, const vi codes[2], vi quads[2]) {
-    const uint32_t starts = 0x00030609, next = kind == CODES_ON_GRID ? 0x10101010 : 0;
+    const uint32_t starts = 0x00030609, next = kind == CODES_IN_INTEGERS ? 0x10101010 : 0;
     quads[0] = (vi)vu8_bit_fields((vu)codes[0], starts) & 0x3f3f3f3f;
-    quads[1] = (vi)vu8_bit_fields((vu)codes[kind != CODES_ON_GRID], starts + next) & 0x3f3f3f3f;
+    quads[1] = (vi)vu8_bit_fields((vu)codes[kind != CODES_IN_INTEGERS], starts + next) & 0x3f3f3f3f;
 }
 
 #else
@@ -95,8 +95,8 @@ MOE_INLINE void round_codes(code_kind kind, vi values[2]) {
 MOE_INLINE void cut_windows(code_kind kind, const vi codes[2], vi quads[2]) {
     vu16 both = (vu16)codes[0];
     /* The first way spares the busiest ports, but takes a register that float codes cannot. */
-    quads[0] = (vi)(kind == CODES_ON_GRID ? vu16_halve_high(both & 0x7e3f)
-                                          : vu16_join(both, both >> 1) & 0x3f3f);
+    quads[0] = (vi)(kind == CODES_IN_INTEGERS ? vu16_halve_high(both & 0x7e3f)
+                                              : vu16_join(both, both >> 1) & 0x3f3f);
     quads[1] = (vi)(vu16_join(both >> 3, both << 2) & 0x3f3f);
 }
 
