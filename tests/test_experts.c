@@ -27,6 +27,8 @@ static void applies_the_activation(moe_context *ctx) {
         scalar_expert((moe_experts_desc){.alpha = 1.702F, .limit = 7, .up_offset = 1});
     const moe_experts *geglu = scalar_expert((moe_experts_desc){.activation = MOE_ACT_GEGLU});
     const moe_experts *relu2 = scalar_expert((moe_experts_desc){.activation = MOE_ACT_RELU2});
+    const moe_experts *reglu = scalar_expert((moe_experts_desc){.activation = MOE_ACT_REGLU});
+    const moe_experts *step = scalar_expert((moe_experts_desc){.limit = 7, .limit_after = true});
     const struct {
         const moe_experts *expert;
         float x;
@@ -45,6 +47,11 @@ static void applies_the_activation(moe_context *ctx) {
         {geglu, -1, -0.5 * (1 - 0.6823840) * -2},
         {geglu, 1e15F, 2e30},
         {geglu, -100, 0},
+        {reglu, 1.5F, 1.5 * 3},
+        {reglu, -1, 0},
+        /* silu(9) = 8.9989 is capped. Capping the gate first would give 7 sigmoid(7) * 7 = 48.96. */
+        {step, 9, 7 * 7},
+        {step, 1, 1 * 0.7310586 * 2},
         {relu2, 1.5F, 9},
         {relu2, -1, 0},
     };
@@ -76,6 +83,44 @@ static void outlives_its_context_and_description(moe_context *ctx) {
     assert_true(close_to(out, filled(TENSOR(MOE_F32, 1), VALUES(49)), 1e-6));
 }
 
+/* With x = 1 and ReGLU, the three experts give
+ *
+ *   gate = 3 * (1, 2, 0.5) + 1 = (4, 7, 2.5)     up = 2 * (-1, 4, 2) + 1 = (-1, 9, 5)
+ *   y = gate * up * 0.5 * (2, -1, 8) + 10 = (6, -21.5, 60) */
+static void scales_each_expert_before_its_bias(moe_context *ctx) {
+    for (int way = 0; way < 4; way++) {
+        moe_expert_bank bank = {
+            .gate_up = {.data = filled(TENSOR(MOE_F32, 3, 2, 1), VALUES(3, 2)),
+                        .bias = filled(TENSOR(MOE_F32, 3, 2), VALUES(1))},
+            .down = {.data = filled(TENSOR(MOE_F32, 3, 1, 1), VALUES(0.5)),
+                     .bias = filled(TENSOR(MOE_F32, 3, 1), VALUES(10))},
+            .gate_scale = filled(TENSOR(MOE_F32, 3), VALUES(1, 2, 0.5)),
+            .up_scale = filled(new_strided_tensor(MOE_BF16, MOE_SHAPE(3)), VALUES(-1, 4, 2)),
+            .down_scale = filled(TENSOR(MOE_F16, 3), VALUES(2, -1, 8))};
+        if (way % 2) {
+            bank.gate = bank.up = bank.down;
+            bank.gate.bias = bank.up.bias = filled(TENSOR(MOE_F32, 3, 1), VALUES(1));
+            bank.gate.data = filled(TENSOR(MOE_F32, 3, 1, 1), VALUES(3));
+            bank.up.data = filled(TENSOR(MOE_F32, 3, 1, 1), VALUES(2));
+            bank.gate_up = (moe_weight){0};
+        }
+        moe_experts_desc desc = {&bank, 1, MOE_ACT_REGLU, .pack = way / 2};
+        moe_layer_args args = {.experts = make_experts(desc),
+                               .x = filled(TENSOR(MOE_F32, 3, 1), VALUES(1)),
+                               .expert_ids = filled(TENSOR(MOE_I32, 3, 1), VALUES(2, 0, 1)),
+                               .out = TENSOR(MOE_F32, 3, 1)};
+        if (desc.pack) {
+            filled(bank.gate_scale, VALUES(NAN));
+            filled(bank.up_scale, VALUES(NAN));
+            filled(bank.down_scale, VALUES(NAN));
+        }
+        assert_ok(ctx, moe_layer(ctx, &args));
+        assert_true(holds(args.out, VALUES(60, 6, -21.5)));
+        args.out = moe_tensor_view(bank.gate_scale.data, MOE_F32, MOE_SHAPE(3, 1), NULL);
+        assert_int_equal(moe_layer(ctx, &args), desc.pack ? MOE_OK : MOE_ERR_ALIAS);
+    }
+}
+
 typedef struct create_args {
     const moe_experts_desc *desc;
     moe_experts **experts;
@@ -102,6 +147,7 @@ static void rejects_a_bad_description(void) {
     moe_expert_bank banks[] = {random_bank(dense, 2, 4, 3), random_bank(dense, 1, 4, 5)};
     moe_weight half = random_weight(dense, PLAIN, 1, 5, 4), none = {0};
     moe_expert_bank *b = &banks[1];
+    moe_expert_bank ungated = {.up = half, .down = b->down, .gate_scale = TENSOR(MOE_F32, 1)};
     moe_experts_desc desc = {.banks = banks, .bank_count = 2};
     moe_experts *experts;
     create_args a = {&desc, &experts, false};
@@ -120,9 +166,21 @@ static void rejects_a_bad_description(void) {
         {{SET(desc.bank_count, MOE_MAX_EXPERTS + 1)},
          MOE_ERR_SHAPE,
          "banks has 1048577 banks, but the limit is 1048576"},
-        {{SET(desc.activation, (moe_activation)3)},
+        {{SET(desc.activation, (moe_activation)4)},
          MOE_ERR_ARGUMENT,
-         "activation is 3, but a moe_activation is from 0 to 2"},
+         "activation is 4, but a moe_activation is from 0 to 3"},
+        {{SET(desc.activation, MOE_ACT_RELU2), SET(desc.limit_after, true)},
+         MOE_ERR_ARGUMENT,
+         "limit_after is set, but this activation has no limit"},
+        {{SET(banks[0].up_scale, TENSOR(MOE_F32, 3))},
+         MOE_ERR_SHAPE,
+         "banks[0].up_scale has shape [3], but must be [2]"},
+        {{SET(b->down_scale, TENSOR(MOE_I32, 1))},
+         MOE_ERR_DTYPE,
+         "banks[1].down_scale is I32, but must be " FLOATS},
+        {{SET(desc.activation, MOE_ACT_RELU2), SET(desc.banks, &ungated), SET(desc.bank_count, 1)},
+         MOE_ERR_ARGUMENT,
+         "banks[0].gate_scale is set, but MOE_ACT_RELU2 takes up alone"},
         {{SET(desc.limit, -1)},
          MOE_ERR_ARGUMENT,
          "limit is -1, but must be positive, or 0 for none"},
@@ -194,6 +252,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_BACKENDS(applies_the_activation),
         TEST_BACKENDS(outlives_its_context_and_description),
+        TEST_BACKENDS(scales_each_expert_before_its_bias),
         TEST(rejects_a_bad_description),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -24,6 +24,15 @@ static void sums_the_weighted_experts(moe_context *ctx) {
     assert_true(holds(result_of(ctx, a), VALUES(8, 4, 1, 11)));
 }
 
+/* The experts square their input, all but the bias of the third, (10, 20). So these are
+ * 0.25 * (12, 0) + 4 * (1, 2), and (10, 20) + 4 * (0, 9) + 1 * (9, 18). */
+static void weighs_the_inputs(moe_context *ctx) {
+    moe_layer_args a = two_tokens(VALUES(1, 0, 2, 0));
+    a.weights = filled(TENSOR(MOE_F32, 2, 2), VALUES(0.5, 2, 2, 1));
+    a.weigh_inputs = true;
+    assert_true(holds(result_of(ctx, a), VALUES(7, 8, 19, 74)));
+}
+
 static void adds_a_repeated_expert_twice(moe_context *ctx) {
     assert_true(holds(result_of(ctx, two_tokens(VALUES(0, 0, 0, 1))), VALUES(2, 4, 9, 18)));
 }
@@ -168,6 +177,7 @@ static test_call random_layer(bool large) {
         a.weights = uniform(STRIDED(random_float_dtype(), tokens, top_k), 0.1, 1);
     a.out = one_in(4) ? a.x : STRIDED(random_float_dtype(), tokens, hidden);
     a.accumulate = one_in(3);
+    a.weigh_inputs = one_in(4);
     if (a.accumulate)
         gaussian(a.out, 1);
     return (test_call){test_copy(&a, sizeof a), {a.out}, small_sample_bound(a.precision)};
@@ -236,6 +246,7 @@ static void rejects_bad_arguments(void) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_BACKENDS(sums_the_weighted_experts),
+        TEST_BACKENDS(weighs_the_inputs),
         TEST_BACKENDS(adds_a_repeated_expert_twice),
         TEST_BACKENDS(skips_dropped_ids_whatever_their_weight),
         TEST_BACKENDS(maps_ids_to_local_experts),

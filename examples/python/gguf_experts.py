@@ -1,6 +1,7 @@
 """Finds one layer's experts in a GGUF model, by the names that llama.cpp gives them."""
 
 import dataclasses
+import math
 import re
 from typing import Any
 
@@ -18,11 +19,15 @@ ACTIVATIONS: dict[str, dict[str, Any]] = {
     "gpt-oss": CLAMPED,
     "grok": {"activation": "geglu"},
     "minimax-m3": CLAMPED,
+    "smallthinker": {"activation": "reglu"},
 }
-UNSUPPORTED_ACTIVATIONS = {"nomic-bert-moe": "GELU", "smallthinker": "ReGLU"}
-UNSUPPORTED_ACTIVATIONS |= dict.fromkeys(
-    ("inkling2", "inkling2_loop", "kimi-k3", "kimi-k31"), "SiTU"
-)
+UNSUPPORTED_ACTIVATIONS = {
+    "inkling2": "SiTU",
+    "inkling2_loop": "SiTU",
+    "kimi-k3": "SiTU",
+    "kimi-k31": "SiTU",
+    "nomic-bert-moe": "GELU",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,13 +35,15 @@ class Layer:
     index: int
     architecture: str
     weights: dict[str, moeops.Weight]  # by their fields in a Bank
+    scales: dict[str, Any]  # likewise
     types: dict[str, str]  # by the names of the tensors that are used
     settings: dict[str, Any]  # for Experts
     top_k: Any  # as the metadata has it
     left_out: list[str]
 
     def experts(self, *, pack: bool) -> moeops.Experts:
-        return moeops.Experts(moeops.Bank(**self.weights), pack=pack, **self.settings)
+        bank = moeops.Bank(**self.weights, **self.scales)
+        return moeops.Experts(bank, pack=pack, **self.settings)
 
 
 def type_name(number: int, unknown: str) -> str:
@@ -56,6 +63,15 @@ def view(model: Model, name: str, axes: int) -> moeops.Weight:
         if error.status == "MOE_ERR_UNSUPPORTED":
             raise ModelError(f"{name} has {type}, which libmoeops does not read") from error
         raise ModelError(f"{name}, of {type}, is truncated or damaged: {error}") from error
+
+
+def scales_of(model: Model, name: str) -> Any:
+    """One for each expert."""
+    tensor = model.tensors[name]
+    try:
+        return moeops.ggml_weight(tensor.type, tensor.memory, (1, math.prod(tensor.shape))).data[0]
+    except moeops.MoeError as error:
+        raise ModelError(f"{name} is truncated or damaged: {error}") from error
 
 
 def choose_layer(model: Model, architecture: str, wanted: int | None) -> int:
@@ -92,7 +108,7 @@ def find_layer(model: Model, wanted: int | None) -> Layer:
         if projection not in present:
             raise ModelError(f"{prefix}{projection}_exps.weight is missing")
 
-    weights, types = {}, {}
+    weights, scales, types = {}, {}, {}
     for projection in present:
         name, bias = (f"{prefix}{projection}_exps.{kind}" for kind in ("weight", "bias"))
         weight = view(model, name, 3)
@@ -101,12 +117,15 @@ def find_layer(model: Model, wanted: int | None) -> Layer:
             weight = dataclasses.replace(weight, bias=view(model, bias, 2).data)
             types[bias] = type_name(model.tensors[bias].type, "float")
         weights[projection] = weight
+        if (scale := f"{prefix}{projection}_exps.scale") in model.tensors:
+            scales |= {f"{half}_scale": scales_of(model, scale) for half in projection.split("_")}
+            types[scale] = type_name(model.tensors[scale].type, "float")
 
     settings = ACTIVATIONS.get(architecture, {"activation": "swiglu"})
     if present == ["up", "down"]:
         settings = {"activation": "relu2"}
 
-    # The router, shared experts, and the experts' own scales.
+    # The router and shared experts.
     others = re.compile(rf"{re.escape(prefix)}(gate_inp|.*exp)")
     left_out = [name for name in model.tensors if others.match(name) and name not in types]
     if for_layer(model, clamp := f"{architecture}.swiglu_clamp_exp", index):
@@ -115,4 +134,4 @@ def find_layer(model: Model, wanted: int | None) -> Layer:
         left_out.append(f"the model's {activation}, for which {settings['activation']} stands in")
 
     top_k = for_layer(model, f"{architecture}.expert_used_count", index)
-    return Layer(index, architecture, weights, types, settings, top_k, left_out)
+    return Layer(index, architecture, weights, scales, types, settings, top_k, left_out)

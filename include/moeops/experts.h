@@ -23,6 +23,7 @@ typedef enum moe_activation {
     MOE_ACT_SWIGLU = 0, /* g * sigmoid(alpha * g) * u */
     MOE_ACT_GEGLU = 1,  /* gelu_tanh(g) * u */
     MOE_ACT_RELU2 = 2,  /* max(up, 0)^2, for banks with `up` alone */
+    MOE_ACT_REGLU = 3,  /* max(g, 0) * u */
 } moe_activation;
 
 /* Experts of one format and width. Set `down`, and gate_up, or gate and up, or up alone. */
@@ -30,6 +31,9 @@ typedef struct moe_expert_bank {
     moe_weight gate_up;  /* K = H, N = 2I, the gate half first */
     moe_weight gate, up; /* K = H, N = I */
     moe_weight down;     /* K = I, N = H */
+    /* Optional: float [E]. Each expert's product is multiplied by its scale, before the bias. The
+     * first two go with the halves of gate_up too. */
+    moe_tensor gate_scale, up_scale, down_scale;
 } moe_expert_bank;
 
 /* Banks share H, and may differ in format and in I. So a file that stores each expert apart needs
@@ -44,6 +48,8 @@ typedef struct moe_experts_desc {
     /* The moe_experts owns packed copies of every tensor, which are faster (see pack.h), and the
      * originals may be freed as soon as it is made. */
     bool pack;
+    /* `limit` caps the gate after its activation, and not before, as in Step-3.5 and Ling. */
+    bool limit_after;
 } moe_experts_desc;
 
 /* A validated, immutable copy of a description. Without `pack`, it borrows the weights' memory. It
@@ -71,6 +77,8 @@ typedef struct moe_layer_args {
     bool accumulate; /* add the sum to what `out` holds */
     moe_precision precision;
     moe_tensor out; /* out: float [T, H]; may be x itself */
+    /* The weights multiply each expert's input, and not its output, as in Llama 4. */
+    bool weigh_inputs;
 } moe_layer_args;
 
 MOE_API moe_status moe_layer(moe_context *ctx, const moe_layer_args *args);

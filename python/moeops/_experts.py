@@ -5,16 +5,18 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from . import _context, _native
 from ._arrays import Array
 from ._call import Call
-from ._weights import Weight, as_weight, pack_together, unpack, weight_fields, with_own_bias
+from ._weights import Weight, as_weight, copy_of, pack_together, unpack, weight_fields, with_own_bias
 
 _OP = "moe_experts_create"
+_PROJECTIONS = ("gate_up", "gate", "up", "down")
+_SCALES = ("gate_scale", "up_scale", "down_scale")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -22,56 +24,86 @@ class Bank:
     """Experts of one width. Set `down`, and `gate_up`, or `gate` and `up`, or `up` alone.
 
     `gate_up` is [E, 2I, H] with the gate half first, `gate` and `up` are [E, I, H], and `down` is
-    [E, H, I]. A bare array stands for a dense weight.
+    [E, H, I]. A bare array stands for a dense weight. Each scale is [E], and multiplies an expert's
+    product before its bias.
     """
 
     gate_up: "Weight | Array | None" = None
     gate: "Weight | Array | None" = None
     up: "Weight | Array | None" = None
     down: "Weight | Array | None" = None
+    gate_scale: "Array | None" = None
+    up_scale: "Array | None" = None
+    down_scale: "Array | None" = None
 
 
-def _own(call: Call, name: str, bank: Bank) -> dict[str, Weight]:
-    """The bank's weights, through arrays that are ours: the caller may rebind `param.data`."""
+class _Parts(NamedTuple):
+    """The fields of a Bank that are set."""
+
+    weights: dict[str, Weight]
+    scales: dict[str, Array]
+
+    def bank(self, change: Callable[[Weight], Weight] = lambda weight: weight) -> Bank:
+        fields: dict[str, Any] = {name: change(weight) for name, weight in self.weights.items()}
+        return Bank(**fields, **self.scales)
+
+
+def _own(call: Call, name: str, bank: Bank) -> _Parts:
+    """The bank, through arrays that are ours: the caller may rebind `param.data`."""
     if not isinstance(bank, Bank):
         raise call.wrong_type(name, bank, "a Bank")
-    weights = {}
-    for field in dataclasses.fields(Bank):
-        if (value := getattr(bank, field.name)) is not None:
-            path = f"{name}.{field.name}"
+
+    def alias(path: str, array: Array) -> Array:
+        call.view(path, array, weight=True)  # An alias would hide a tangent from the checks.
+        result: Array = call.library(path, array).alias(array)
+        return result
+
+    parts = _Parts({}, {})
+    for field in _PROJECTIONS:
+        if (value := getattr(bank, field)) is not None:
+            path = f"{name}.{field}"
             weight = as_weight(call, path, value)
-            weight_fields(call, path, weight)  # An alias would hide a tangent from the checks.
-            aliases = {
-                part: call.library(f"{path}.{part}", array).alias(array)
-                for part, array in weight.arrays.items()
-            }
-            weights[field.name] = dataclasses.replace(weight, **aliases)
-    return weights
+            arrays = {"data": weight.data, **weight.arrays}
+            aliases: dict[str, Any] = {p: alias(f"{path}.{p}", a) for p, a in arrays.items()}
+            parts.weights[field] = dataclasses.replace(weight, **aliases)
+    for field in _SCALES:
+        if (value := getattr(bank, field)) is not None:
+            parts.scales[field] = alias(f"{name}.{field}", value)
+    return parts
 
 
-def _pack(call: Call, banks: Sequence[dict[str, Weight]]) -> list[dict[str, Weight]]:
+def _pack(call: Call, banks: Sequence[_Parts]) -> list[_Parts]:
     """Copies that refer to nothing of the originals.
 
     C's own `pack` would hide them, but `Experts.banks` has to show them.
     """
-    packed = iter(pack_together(call, [weight for bank in banks for weight in bank.values()]))
-    return [{name: with_own_bias(call, next(packed)) for name in bank} for bank in banks]
+    packed = iter(pack_together(call, [w for bank in banks for w in bank.weights.values()]))
+    return [
+        _Parts(
+            {name: with_own_bias(call, next(packed)) for name in bank.weights},
+            {name: copy_of(call, name, scale) for name, scale in bank.scales.items()},
+        )
+        for bank in banks
+    ]
 
 
 class Description:
     """A moe_experts, and the memory that it points into."""
 
-    def __init__(self, banks: Sequence[dict[str, Weight]], settings: dict[str, Any]) -> None:
+    def __init__(self, banks: Sequence[_Parts], settings: dict[str, Any]) -> None:
         call = Call(_OP)
-        self._banks = [
-            {name: weight_fields(call, f"banks[{b}].{name}", bank[name]) for name in bank}
-            for b, bank in enumerate(banks)
-        ]
+        self._banks: list[dict[str, Any]] = []
+        views = []
+        for b, bank in enumerate(banks):
+            weights = {n: weight_fields(call, f"banks[{b}].{n}", w) for n, w in bank.weights.items()}
+            scales = {n: call.view(f"banks[{b}].{n}", s, weight=True) for n, s in bank.scales.items()}
+            self._banks.append({**weights, **scales})
+            views += [w[part] for w in weights.values() for part in w if part != "format"]
+            views += scales.values()
         self.handle = _native.create_experts(
             _context.current().handle, self._banks, {"bank_count": len(banks), **settings}
         )
-        weights = [weight for bank in self._banks for weight in bank.values()]
-        owners = [weight[part][-1] for weight in weights for part in weight if part != "format"]
+        owners = [view[-1] for view in views]
         storages = {id(owner): owner for owner in owners if hasattr(owner, "data_ptr")}
         self._probes: list[Callable[[], int]] = [
             probe for storage in storages.values() for probe in (storage.data_ptr, storage.nbytes)
@@ -95,7 +127,10 @@ class Experts:
 
     - "swiglu": `g * sigmoid(alpha * g) * u`
     - "geglu": `gelu_tanh(g) * u`
+    - "reglu": `max(g, 0) * u`
     - "relu2": `max(up, 0) ** 2`, for banks with `up` alone
+
+    With `limit_after`, `limit` caps the gate after its activation, and not before.
     """
 
     def __init__(
@@ -107,6 +142,7 @@ class Experts:
         limit: float = 0,
         up_offset: float = 0,
         pack: bool = False,
+        limit_after: bool = False,
     ) -> None:
         call = Call(_OP)
         banks = [banks] if isinstance(banks, Bank) else banks
@@ -120,6 +156,7 @@ class Experts:
             "alpha": alpha,
             "limit": limit,
             "up_offset": up_offset,
+            "limit_after": limit_after,
         }
         self._description = Description(self._banks, self._settings)
         self._packs = bool(pack)
@@ -130,15 +167,15 @@ class Experts:
     @property
     def banks(self) -> tuple[Bank, ...]:
         """The banks, with a Weight in place of every bare array. With `pack`, the packed copies."""
-        return tuple(Bank(**bank) for bank in self._banks)
+        return tuple(bank.bank() for bank in self._banks)
 
     @property
     def num_experts(self) -> int:
-        return sum(math.prod(bank["down"].shape[:-2]) for bank in self._banks)
+        return sum(math.prod(bank.weights["down"].shape[:-2]) for bank in self._banks)
 
     @property
     def hidden_size(self) -> int:
-        return self._banks[0]["down"].shape[-2]
+        return self._banks[0].weights["down"].shape[-2]
 
     def __repr__(self) -> str:
         return f"<moeops.Experts: {self.num_experts} of hidden size {self.hidden_size}>"
@@ -150,7 +187,7 @@ class Experts:
     def __reduce__(self) -> tuple[Callable[..., Self], tuple[object, ...]]:
         if not self._packs:
             return self._remake(self.banks)
-        return self._remake(Bank(**{n: unpack(w) for n, w in bank.items()}) for bank in self._banks)
+        return self._remake(bank.bank(unpack) for bank in self._banks)
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))

@@ -17,12 +17,14 @@ def layer(
     accumulate: bool = False,
     precision: str = "fast",
     out: A | None = None,
+    weigh_inputs: bool = False,
 ) -> A:
     """Returns `out` [T, H]: `out[t]` sums `weights[t, j] * expert[expert_ids[t, j]](x[t])` over j.
 
     Id -1 is skipped. With `expert_map`, the ids index that map, whose entry is the local expert or
     -1. `out` may be `x` itself; with `accumulate`, the sum is added to what it holds. `precision`
-    is "fast", which may round the activations to int8 or bf16, or "exact".
+    is "fast", which may round the activations to int8 or bf16, or "exact". With `weigh_inputs`,
+    the weights multiply each expert's input instead.
     """
     call = Call("moe_layer")
     description = describe(call, experts)
@@ -32,7 +34,12 @@ def layer(
     if accumulate and out is None:
         raise call.error("accumulate is set, but there is no out to add to")
     result: A = call.output("out", x.shape, dtype, out)
-    call.run(experts=description.handle, accumulate=accumulate, precision=precision)
+    call.run(
+        experts=description.handle,
+        accumulate=accumulate,
+        precision=precision,
+        weigh_inputs=weigh_inputs,
+    )
     return result
 
 

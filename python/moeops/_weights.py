@@ -180,8 +180,12 @@ def with_own_bias(call: Call, weight: Weight) -> Weight:
     """The weight, with a copy of its bias."""
     if weight.bias is None:
         return weight
-    _, dtype, shape, _, _ = call.view("bias", weight.bias, weight=True)
-    call.follow("bias", weight.bias)
-    bias, _ = call.allocate("bias", shape, dtype)
-    bias[...] = call.library("bias", weight.bias).alias(weight.bias)
-    return dataclasses.replace(weight, bias=bias)
+    return dataclasses.replace(weight, bias=copy_of(call, "bias", weight.bias))
+
+
+def copy_of(call: Call, name: str, array: Array) -> Array:
+    _, dtype, shape, _, _ = call.view(name, array, weight=True)
+    call.follow(name, array)
+    result: Array = call.allocate(name, shape, dtype)[0]
+    result[...] = call.library(name, array).alias(array)
+    return result

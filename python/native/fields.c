@@ -107,7 +107,7 @@ static bool read_enum(place at, PyObject *value, void *target, const char *const
 bool read_activation(place at, PyObject *value, void *target) {
     return read_enum(
         at, value, target,
-        NAMES([MOE_ACT_SWIGLU] = "swiglu", [MOE_ACT_GEGLU] = "geglu", [MOE_ACT_RELU2] = "relu2"));
+        NAMES([MOE_ACT_SWIGLU] = "swiglu", [MOE_ACT_GEGLU] = "geglu", [MOE_ACT_RELU2] = "relu2", [MOE_ACT_REGLU] = "reglu"));
 }
 
 bool read_cache_mode(place at, PyObject *value, void *target) {

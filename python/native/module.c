@@ -31,7 +31,7 @@ static bool read_banks(const char *op, PyObject *list, int32_t count, moe_expert
     static const field fields[] = {FIELD(moe_expert_bank, gate_up),
                                    FIELD(moe_expert_bank, gate),
                                    FIELD(moe_expert_bank, up),
-                                   FIELD(moe_expert_bank, down),
+                                   FIELD(moe_expert_bank, down), FIELD(moe_expert_bank, gate_scale), FIELD(moe_expert_bank, up_scale), FIELD(moe_expert_bank, down_scale),
                                    {0}};
     for (int32_t b = 0; b < count; b++) {
         PyObject *bank = PyList_GetItem(list, b);
@@ -47,7 +47,7 @@ static PyObject *create_experts(PyObject *module, PyObject *args) {
     static const field fields[] = {
         FIELD(moe_experts_desc, bank_count), FIELD(moe_experts_desc, activation),
         FIELD(moe_experts_desc, alpha),      FIELD(moe_experts_desc, limit),
-        FIELD(moe_experts_desc, up_offset),  {0},
+        FIELD(moe_experts_desc, up_offset), FIELD(moe_experts_desc, limit_after), {0},
     };
     moe_context *ctx;
     PyObject *list, *dict;

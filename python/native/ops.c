@@ -28,7 +28,7 @@ bool succeeded(const moe_context *ctx, moe_status status) {
     OP(moe_unpack, F(packed), F(weight))                                                           \
     OP(moe_project, F(weight), F(x), F(expert_ids), F(precision), F(out))                          \
     OP(moe_layer, F(experts), F(x), F(expert_ids), F(weights), F(expert_map), F(accumulate),       \
-       F(precision), F(out))                                                                       \
+       F(precision), F(out), F(weigh_inputs))                                                      \
     OP(moe_expert_ffn, F(experts), F(x), F(cum_count), F(counts), F(precision), F(out))            \
     OP(wint2_expert_ffn, F(gate_up), F(down), F(x), F(cum_count), F(counts), F(precision), F(out))
 /* clang-format on */

@@ -42,6 +42,27 @@ static bool check_choice(moe_call *call, const moe_expert_bank *weights,
     return true;
 }
 
+static bool check_scales(moe_call *call, const moe_expert_bank *weights, const char *scope,
+                         moe_bank *bank, bool gated) {
+    static const char *const names[MOE_ROLE_COUNT] = {"gate_scale", "up_scale", "down_scale"};
+    const moe_tensor *const given[] = {&weights->gate_scale, &weights->up_scale, &weights->down_scale};
+    if (!gated && moe_present(given[MOE_GATE]))
+        return MOE_FAIL(call, MOE_ERR_ARGUMENT,
+                        "%sgate_scale is set, but MOE_ACT_RELU2 takes up alone", scope);
+    bool valid = true;
+    call->scope = scope;
+    for (int role = 0; valid && role < MOE_ROLE_COUNT; role++) {
+        const moe_tensor *t = given[role];
+        valid = moe_check_input(call, names[role], t, MOE_FLOATS | MOE_OPTIONAL) &&
+                moe_check_shape(call, names[role], t, 1, &bank->projections[MOE_UP].experts);
+        if (valid && moe_present(t) && t->shape[0] > 0)
+            bank->projections[role].scales =
+                (moe_plane){t->data, t->dtype, 0, t->shape[0] > 1 ? t->strides[0] : 1};
+    }
+    call->scope = "";
+    return valid;
+}
+
 bool moe_add_bank(moe_call *call, const moe_expert_bank *weights, const moe_bank_names *names,
                   moe_bank *bank, moe_experts *experts) {
     bool gated = moe_is_gated(experts);
@@ -88,8 +109,10 @@ static bool check_desc(moe_call *call, const moe_experts_desc *desc) {
     if (!(desc->limit >= 0))
         return MOE_FAIL(call, MOE_ERR_ARGUMENT, "limit is %g, but must be positive, or 0 for none",
                         desc->limit);
+    if (desc->limit_after && !gated)
+        return MOE_FAIL(call, MOE_ERR_ARGUMENT, "limit_after is set, but this activation has no limit");
     return moe_check_limit(call, "banks", desc->bank_count, MOE_MAX_EXPERTS, "banks") &&
-           moe_check_enum(call, "activation", (int)desc->activation, MOE_ACT_RELU2 + 1,
+           moe_check_enum(call, "activation", (int)desc->activation, MOE_ACT_REGLU + 1,
                           "moe_activation") &&
            check_scalar(call, "alpha", desc->alpha == 1 ? 0 : desc->alpha,
                         desc->activation == MOE_ACT_SWIGLU) &&
@@ -105,8 +128,11 @@ static bool add_banks(moe_call *call, const moe_experts_desc *desc, moe_experts 
         for (int i = 0; i < MOE_PROJECTIONS_PER_BANK; i++)
             snprintf(text[i], sizeof text[i], "banks[%d].%s.", b, fields[i]);
         moe_bank_names names = {text[0], text[1], text[2], text[3]};
+        char scope[32];
+        snprintf(scope, sizeof scope, "banks[%d].", b);
         call->operand_count = 0;
-        if (!moe_add_bank(call, &desc->banks[b], &names, &banks[b], experts))
+        if (!moe_add_bank(call, &desc->banks[b], &names, &banks[b], experts) ||
+            !check_scales(call, &desc->banks[b], scope, &banks[b], moe_is_gated(experts)))
             return false;
         for (int i = 0; i < call->operand_count; i++)
             spans[experts->span_count++] = call->operands[i].span;
@@ -118,7 +144,7 @@ static moe_experts *create(moe_call *call, const moe_experts_desc *desc) {
     int64_t total = 0;
     moe_reserve(&total, 1, sizeof(moe_experts));
     int64_t banks = moe_reserve(&total, desc->bank_count, sizeof(moe_bank));
-    int64_t spans = moe_reserve(&total, desc->bank_count, sizeof(moe_span[3][MOE_PART_COUNT]));
+    int64_t spans = moe_reserve(&total, desc->bank_count, sizeof(moe_span[MOE_ROLE_COUNT][MOE_PART_COUNT + 1]));
     char *memory = moe_allocate(&call->ctx->allocator, total);
     if (!memory) {
         moe_record(call, MOE_ERR_MEMORY, "cannot allocate %" PRId64 " bytes", total);
@@ -128,7 +154,7 @@ static moe_experts *create(moe_call *call, const moe_experts_desc *desc) {
     *experts = (moe_experts){
         .banks = (moe_bank *)(memory + banks),
         .activation = {desc->activation, desc->alpha != 0 ? desc->alpha : 1,
-                       desc->limit != 0 ? desc->limit : INFINITY, desc->up_offset},
+                       desc->limit != 0 ? desc->limit : INFINITY, desc->up_offset, desc->limit_after},
         .spans = (moe_span *)(memory + spans),
         .allocator = call->ctx->allocator,
     };

@@ -56,6 +56,19 @@ moe_status moe_pack(moe_context *ctx, const moe_pack_args *args) {
     return moe_call_end(&call);
 }
 
+/* Takes room for a weight's scales, if it has them; with `memory`, also moves them there. */
+static void own_scales(moe_projection *weight, char *memory, int64_t *total) {
+    if (weight->scales.dtype == MOE_NONE)
+        return;
+    int64_t offset = moe_reserve(total, weight->experts, sizeof(float));
+    if (!memory)
+        return;
+    float *copy = (float *)(memory + offset);
+    for (int64_t e = 0; e < weight->experts; e++)
+        copy[e] = moe_plane_float(&weight->scales, e);
+    weight->scales = (moe_plane){copy, MOE_F32, 0, 1};
+}
+
 /* Returns the size of the banks when packed; with `memory`, also packs them there. */
 static int64_t pack_banks(const moe_context *ctx, moe_experts *experts, moe_bank *banks,
                           char *memory) {
@@ -69,10 +82,13 @@ static int64_t pack_banks(const moe_context *ctx, moe_experts *experts, moe_bank
                 pack(ctx, &weights[role], memory + offset);
         }
         if (memory && bank->fused) {
-            moe_range outputs = weights[MOE_GATE].outputs;
+            moe_projection plain = weights[MOE_GATE];
             weights[MOE_GATE] = weights[MOE_UP];
-            weights[MOE_GATE].outputs = outputs;
+            weights[MOE_GATE].outputs = plain.outputs;
+            weights[MOE_GATE].scales = plain.scales;
         }
+        for (int role = 0; role < MOE_ROLE_COUNT; role++)
+            own_scales(&weights[role], memory, &total);
     }
     return total;
 }

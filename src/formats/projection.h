@@ -12,6 +12,7 @@ typedef struct moe_projection {
     int64_t experts;
     moe_layout layout;
     moe_range outputs; /* the columns that it stands for: all, or a half of gate_up */
+    moe_plane scales;  /* optional: one for each expert */
     /* As the caller had it before any packing. */
     moe_format plain_format;
     moe_dtype plain_dtypes[MOE_PART_BIAS];

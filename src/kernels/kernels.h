@@ -21,6 +21,7 @@
 typedef struct moe_activation_params {
     moe_activation kind;
     float alpha, limit, up_offset;
+    bool limit_after;
 } moe_activation_params;
 
 /* gelu_tanh(g) = g * sigmoid(g * (LINEAR + CUBIC * g^2)) */

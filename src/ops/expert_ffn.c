@@ -36,7 +36,7 @@ static void run_piece(moe_ffn *ffn, const moe_expert_ffn_args *args, const int32
     moe_schedule *schedule = &ffn->projector.schedule;
     moe_encode_rows(schedule->ctx, &ffn->inputs, (moe_row_list){&args->x, 0, rows},
                     schedule->row_count);
-    moe_ffn_activate(ffn, NULL);
+    moe_ffn_activate(ffn, NULL, NULL);
     moe_project_rows(&ffn->projector, moe_ffn_down(ffn), (moe_row_list){&args->out, 0, rows});
     moe_schedule_clear(schedule);
 }

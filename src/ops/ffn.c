@@ -34,11 +34,12 @@ void moe_ffn_add(moe_ffn *ffn, int64_t expert, int64_t rows) {
 typedef struct activate_job {
     const moe_ffn *ffn;
     const int32_t *input_of;
+    const float *row_weights;
 } activate_job;
 
 static moe_slab project_inputs(const activate_job *job, moe_role role, const moe_segment *segment,
                                moe_range columns, int32_t worker) {
-    moe_product product = {(int)role, &job->ffn->inputs, job->input_of, .slab = role == MOE_UP};
+    moe_product product = {(int)role, &job->ffn->inputs, job->input_of, .slab = role == MOE_UP, .row_weights = job->row_weights};
     return moe_project_slab(&job->ffn->projector, product, segment, columns, worker);
 }
 
@@ -64,8 +65,8 @@ static void activate_columns(const void *data, const moe_segment *segment, moe_r
     }
 }
 
-void moe_ffn_activate(moe_ffn *ffn, const int32_t *input_of) {
-    activate_job job = {ffn, input_of};
+void moe_ffn_activate(moe_ffn *ffn, const int32_t *input_of, const float *row_weights) {
+    activate_job job = {ffn, input_of, row_weights};
     moe_schedule_run(
         &ffn->projector.schedule,
         (moe_stage){MOE_UP, moe_is_gated(ffn->experts) ? 2 : 1, activate_columns, &job});

@@ -28,8 +28,8 @@ void *moe_ffn_allocate(moe_ffn *ffn, moe_call *call, int64_t inputs, int64_t row
 /* Gives the next rows to an expert. */
 void moe_ffn_add(moe_ffn *ffn, int64_t expert, int64_t rows);
 
-/* Row r reads input input_of[r]; NULL: input r. */
-void moe_ffn_activate(moe_ffn *ffn, const int32_t *input_of);
+/* The last two are those of a moe_product. */
+void moe_ffn_activate(moe_ffn *ffn, const int32_t *input_of, const float *row_weights);
 
 static inline moe_product moe_ffn_down(const moe_ffn *ffn) {
     return (moe_product){.projection = MOE_DOWN, .inputs = &ffn->hidden};

@@ -28,6 +28,7 @@ typedef struct layer {
     float *sums;       /* per worker: [piece_tokens][sum_columns] */
     float *staged;     /* [rows][H], or NULL */
     float *weights;    /* of the piece's slots */
+    float *row_weights; /* the same, for each sorted row */
     int32_t *token_of; /* each sorted row's token within the piece */
 
     moe_range tokens; /* of the piece */
@@ -58,6 +59,7 @@ static bool allocate(layer *job, moe_call *call, int64_t top_k) {
         moe_reserve(&total, ctx->threads * job->piece_tokens * job->sum_columns, sizeof(float));
     int64_t results = moe_reserve(&total, staged ? rows : 0, result_bytes);
     int64_t weights = moe_reserve(&total, rows, sizeof(float));
+    int64_t row_weights = moe_reserve(&total, rows, sizeof(float));
     int64_t token_of = moe_reserve(&total, rows, sizeof(int32_t));
     char *memory = moe_ffn_allocate(ffn, call, job->piece_tokens, rows, total);
     if (!memory)
@@ -65,6 +67,7 @@ static bool allocate(layer *job, moe_call *call, int64_t top_k) {
     job->sums = (float *)(memory + sums);
     job->staged = staged ? (float *)(memory + results) : NULL;
     job->weights = (float *)(memory + weights);
+    job->row_weights = (float *)(memory + row_weights);
     job->token_of = (int32_t *)(memory + token_of);
     return true;
 }
@@ -94,7 +97,7 @@ static void combine_columns(const layer *job, moe_range columns, int32_t worker)
                 int64_t row = segment->first_row + r;
                 kernels->add[MOE_F32](
                     sums + job->token_of[row] * width + (left.begin - columns.begin),
-                    slab.values + r * slab.stride, job->weights[job->order.slots[row]],
+                    slab.values + r * slab.stride, job->args->weigh_inputs ? 1 : job->row_weights[row],
                     slab.columns.end - left.begin);
             }
             left.begin = slab.columns.end;
@@ -152,6 +155,8 @@ static void dispatch(layer *job, const moe_sorter *sorter, const moe_slots *slot
         for (int64_t slot = 0; slot < count; slot++)
             job->weights[slot] = 1;
     }
+    for (int64_t row = 0; row < job->order.count; row++)
+        job->row_weights[row] = job->weights[job->order.slots[row]];
 }
 
 bool moe_run_layer(moe_call *call, const moe_layer_args *args, const moe_slots *slots) {
@@ -166,7 +171,7 @@ bool moe_run_layer(moe_call *call, const moe_layer_args *args, const moe_slots *
         dispatch(&job, &sorter, slots);
         moe_encode_rows(call->ctx, &job.ffn.inputs, (moe_row_list){&args->x, first, NULL},
                         job.tokens.end - first);
-        moe_ffn_activate(&job.ffn, job.token_of);
+        moe_ffn_activate(&job.ffn, job.token_of, args->weigh_inputs ? job.row_weights : NULL);
         combine(&job);
     }
     return true;

@@ -80,6 +80,16 @@ static int64_t slab_width(const moe_schedule *schedule, int64_t rows, int64_t co
     return moe_split_units(count, schedule->cut, parts, 0).end;
 }
 
+/* A projection is linear, so a row's weight may as well multiply its results. */
+static void scale_rows(const moe_matmul_job *job, float scale, const float *row_weights) {
+    for (int64_t r = 0; r < job->row_count; r++) {
+        float factor = row_weights ? scale * row_weights[r] : scale;
+        float *out = job->out + r * job->out_stride;
+        for (int64_t c = 0; c < job->columns; c++)
+            out[c] *= factor;
+    }
+}
+
 static void add_bias(const moe_kernels *kernels, const moe_matmul_job *job) {
     const moe_plane *bias = &job->matrix->parts[MOE_PART_BIAS];
     moe_tensor vector = {bias->data, bias->dtype, 1, {job->matrix->n}, {bias->stride}};
@@ -117,6 +127,10 @@ moe_slab moe_project_slab(const moe_projector *projector, moe_product product,
         projector->matmuls[projection->layout].run(&job);
     else
         run_decoded(projector, &job);
+    const bool scaled = projection->scales.dtype != MOE_NONE;
+    if (scaled || product.row_weights)
+        scale_rows(&job, scaled ? moe_plane_float(&projection->scales, segment->expert) : 1,
+                   product.row_weights ? product.row_weights + segment->first_row : NULL);
     if (matrix.parts[MOE_PART_BIAS].dtype != MOE_NONE)
         add_bias(projector->schedule.ctx->kernels, &job);
     return (moe_slab){job.out + skipped, job.out_stride, {columns.begin, columns.begin + width}};

@@ -31,6 +31,7 @@ typedef struct moe_product {
     const moe_encoded *inputs;
     const int32_t *input_of; /* row r reads input input_of[r]; NULL: input r */
     int slab;                /* 0 or 1: a worker can hold two results at once */
+    const float *row_weights; /* optional: what each row's input is multiplied by */
 } moe_product;
 
 /* Some outputs of a segment's rows. Each row has room to be padded to a whole unit. */
@@ -40,7 +41,7 @@ typedef struct moe_slab {
     moe_range columns;
 } moe_slab;
 
-/* Computes the first of `columns` that fit in the worker's slab, bias included. How many that is
+/* Computes the first of `columns` that fit in the worker's slab, scales and bias included. How many that is
  * depends on the columns and the segment alone. */
 moe_slab moe_project_slab(const moe_projector *projector, moe_product product,
                           const moe_segment *segment, moe_range columns, int32_t worker);

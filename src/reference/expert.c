@@ -13,6 +13,10 @@ bool moe_expert_buffers_init(moe_expert_buffers *buffers, moe_call *call,
     return true;
 }
 
+static double real_at(const moe_plane *plane, int64_t i) {
+    return moe_decode_real(plane->dtype, (const char *)plane->data + i * plane->stride * moe_element_size(plane->dtype));
+}
+
 double moe_reference_output(const moe_projection *projection, int64_t expert, int64_t output,
                             const double *input, float *column) {
     moe_matrix matrix = moe_expert_matrix(projection, expert);
@@ -21,11 +25,22 @@ double moe_reference_output(const moe_projection *projection, int64_t expert, in
     double sum = 0;
     for (int64_t i = 0; i < matrix.k; i++)
         sum += input[i] * column[i];
+    const moe_plane *scales = &projection->scales;
+    if (scales->dtype != MOE_NONE)
+        sum *= real_at(scales, expert);
     const moe_plane *bias = &matrix.parts[MOE_PART_BIAS];
     if (bias->dtype != MOE_NONE)
-        sum += moe_decode_real(bias->dtype, (const char *)bias->data +
-                                                n * bias->stride * moe_element_size(bias->dtype));
+        sum += real_at(bias, n);
     return sum;
+}
+
+static double activate_gate(const moe_activation_params *params, double g) {
+    if (params->kind == MOE_ACT_SWIGLU)
+        return g / (1 + exp(-params->alpha * g));
+    if (params->kind == MOE_ACT_REGLU)
+        return fmax(g, 0);
+    double pi = acos(-1);
+    return g / 2 * (1 + tanh(sqrt(2 / pi) * (g + 0.044715 * g * g * g)));
 }
 
 static double activate(const moe_activation_params *params, double gate, double up) {
@@ -33,20 +48,18 @@ static double activate(const moe_activation_params *params, double gate, double 
         return NAN;
     if (params->kind == MOE_ACT_RELU2)
         return fmax(up, 0) * fmax(up, 0);
-    double g = fmin(gate, params->limit);
     double u = fmin(fmax(up, -params->limit), params->limit) + params->up_offset;
-    if (params->kind == MOE_ACT_SWIGLU)
-        return g / (1 + exp(-params->alpha * g)) * u;
-    double pi = acos(-1);
-    return g / 2 * (1 + tanh(sqrt(2 / pi) * (g + 0.044715 * g * g * g))) * u;
+    if (params->limit_after)
+        return fmin(activate_gate(params, gate), params->limit) * u;
+    return activate_gate(params, fmin(gate, params->limit)) * u;
 }
 
 void moe_reference_expert(const moe_experts *experts, int64_t expert, const moe_tensor *x,
-                          int64_t row, const moe_expert_buffers *buffers) {
+                          int64_t row, double weight, const moe_expert_buffers *buffers) {
     const moe_bank *bank = moe_bank_of(experts, expert);
     int64_t e = expert - bank->first_expert;
     for (int64_t h = 0; h < experts->hidden; h++)
-        buffers->x[h] = moe_get_real(x, row * experts->hidden + h);
+        buffers->x[h] = weight * moe_get_real(x, row * experts->hidden + h);
     const moe_projection *weights = bank->projections;
     for (int64_t i = 0; i < weights[MOE_DOWN].first.k; i++) {
         double gate = moe_is_gated(experts) ? moe_reference_output(&weights[MOE_GATE], e, i,

@@ -5,7 +5,7 @@
 #include "core/call.h"
 #include "plans/experts.h"
 
-/* One output of a projection, with its bias. `column` has room for K weights. */
+/* One output of a projection, with its scale and bias. `column` has room for K weights. */
 double moe_reference_output(const moe_projection *projection, int64_t expert, int64_t output,
                             const double *input, float *column);
 
@@ -18,8 +18,8 @@ typedef struct moe_expert_buffers {
 bool moe_expert_buffers_init(moe_expert_buffers *buffers, moe_call *call,
                              const moe_experts *experts);
 
-/* buffers->y = down(act(gate(x), up(x))), where x is that row of the tensor. */
+/* buffers->y = down(act(gate(x), up(x))), where x is that row of the tensor times `weight`. */
 void moe_reference_expert(const moe_experts *experts, int64_t expert, const moe_tensor *x,
-                          int64_t row, const moe_expert_buffers *buffers);
+                          int64_t row, double weight, const moe_expert_buffers *buffers);
 
 #endif

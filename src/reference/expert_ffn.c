@@ -13,7 +13,7 @@ bool moe_reference_expert_ffn(moe_call *call, const moe_expert_ffn_args *args,
     for (int64_t expert = 0; expert < experts->count; expert++) {
         moe_range rows = moe_rows_of(groups, expert);
         for (int64_t row = rows.begin; row < rows.end; row++) {
-            moe_reference_expert(experts, expert, &args->x, row, &buffers);
+            moe_reference_expert(experts, expert, &args->x, row, 1, &buffers);
             for (int64_t h = 0; h < experts->hidden; h++)
                 moe_set_real(&args->out, row * experts->hidden + h, buffers.y[h]);
         }

@@ -117,6 +117,9 @@ static int64_t put_bank(trial *t, moe_expert_bank *bank, const weight_kind *kind
             put_weight(t, &bank->gate, pick_flag() ? pick_kind() : kind, experts, width, hidden);
     }
     put_weight(t, &bank->down, down, experts, hidden, width);
+    moe_tensor *scales[] = {&bank->down_scale, &bank->up_scale, &bank->gate_scale};
+    for (int i = 0; i < 2 + gated; i++)
+        put(t, scales[i], READ, PERHAPS(uniform(FLOAT_TENSOR(experts), 0.5, 1.5)));
     return experts;
 }
 
@@ -126,12 +129,13 @@ static int64_t put_experts(trial *t, experts_call *call, int64_t *hidden) {
     desc->banks = call->banks;
     desc->bank_count = pick(1, MOST_BANKS);
     desc->pack = pick_flag();
-    desc->activation = (moe_activation)pick(0, MOE_ACT_RELU2);
+    desc->activation = (moe_activation)pick(0, MOE_ACT_REGLU);
     bool gated = desc->activation != MOE_ACT_RELU2;
     if (gated) {
         desc->alpha = desc->activation == MOE_ACT_SWIGLU ? (float)pick(0, 4) / 2 : 0;
         desc->limit = (float)pick(0, 7);
         desc->up_offset = (float)pick(0, 1);
+        desc->limit_after = pick_flag();
     }
     add_integer(t, &desc->activation);
     add_float(t, &desc->alpha);
@@ -160,6 +164,7 @@ void draw_layer(trial *t) {
     int64_t tokens = pick_length(10), k = pick_length(3), mapped = pick_length(9);
     call->fused = true;
     a->accumulate = pick_flag();
+    a->weigh_inputs = pick_flag();
     put_precision(t, &a->precision);
     put(t, &a->x, READ, GAUSSIAN_TENSOR(tokens, hidden));
     put(t, &a->expert_map, READ, PERHAPS(integers(INDEX_TENSOR(mapped), -1, experts - 1)));

@@ -22,7 +22,7 @@ typedef struct operand {
 typedef struct trial {
     const test_op *op;
     void *args;
-    operand operands[64];
+    operand operands[72];
     operand *packed[6]; /* those that were drawn as a packed weight's data */
     void *integers[16]; /* the 32-bit integers and enums in the arguments */
     float *floats[4];

@@ -55,11 +55,12 @@ static double activation(const moe_activation_params *params, double gate, doubl
         return NAN;
     if (params->kind == MOE_ACT_RELU2)
         return fmax(up, 0) * fmax(up, 0);
-    double g = fmin(gate, params->limit);
+    double g = params->limit_after ? gate : fmin(gate, params->limit);
     double u = fmax(fmin(up, params->limit), -params->limit) + params->up_offset;
     /* (1 + tanh(z)) / 2 is sigmoid(2 z), which does not cancel. */
     double z = sqrt(2 / M_PI) * (g + 0.044715 * g * g * g);
-    return g * u / (1 + exp(params->kind == MOE_ACT_GEGLU ? -2 * z : -params->alpha * g));
+    g = params->kind == MOE_ACT_REGLU ? fmax(g, 0) : g / (1 + exp(params->kind == MOE_ACT_GEGLU ? -2 * z : -params->alpha * g));
+    return (params->limit_after ? fmin(g, params->limit) : g) * u;
 }
 
 static void try_activation(const moe_kernels *kernels, const char *name,
@@ -86,11 +87,14 @@ static void check_activate(const moe_kernels *kernels, unsigned variant) {
         const char *name;
         moe_activation_params params;
     } kinds[] = {
-        {"SwiGLU", {MOE_ACT_SWIGLU, 1, INFINITY, 0}},
-        {"SwiGLU, limited", {MOE_ACT_SWIGLU, 1.702F, 1.5F, 1}},
-        {"GeGLU", {MOE_ACT_GEGLU, 1, INFINITY, 0}},
-        {"GeGLU, limited", {MOE_ACT_GEGLU, 1, 1.5F, 1}},
-        {"ReLU2", {MOE_ACT_RELU2, 1, INFINITY, 0}},
+        {"SwiGLU", {MOE_ACT_SWIGLU, 1, INFINITY, 0, false}},
+        {"SwiGLU, limited", {MOE_ACT_SWIGLU, 1.702F, 1.5F, 1, false}},
+        {"GeGLU", {MOE_ACT_GEGLU, 1, INFINITY, 0, false}},
+        {"GeGLU, limited", {MOE_ACT_GEGLU, 1, 1.5F, 1, false}},
+        {"SwiGLU, limited after", {MOE_ACT_SWIGLU, 1, 1.5F, 0, true}},
+        {"ReGLU", {MOE_ACT_REGLU, 1, INFINITY, 0, false}},
+        {"ReGLU, limited", {MOE_ACT_REGLU, 1, 1.5F, 1, false}},
+        {"ReLU2", {MOE_ACT_RELU2, 1, INFINITY, 0, false}},
     };
     (void)variant;
     FOR_EACH_LENGTH(n) {

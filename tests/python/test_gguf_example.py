@@ -21,7 +21,7 @@ SHAPES = {"gate_up": (2 * WIDTH, H), "gate": (WIDTH, H), "up": (WIDTH, H), "down
 GATE, UP, DOWN = (f"blk.0.ffn_{projection}_exps.weight" for projection in ("gate", "up", "down"))
 
 
-def stacks(layer=0, bias=False, **types):
+def stacks(layer=0, bias=False, scale=False, **types):
     """Tensors by name, each as its values and its type."""
     tensors = {}
     types = types or {"gate": Type.Q4_0, "up": Type.Q5_1, "down": Type.Q8_0}
@@ -30,6 +30,8 @@ def stacks(layer=0, bias=False, **types):
         tensors[f"{name}.weight"] = normal(*shape, seed=10 * layer + seed), type
         if bias:
             tensors[f"{name}.bias"] = normal(*shape[:2], seed=seed), Type.F32
+        if scale:
+            tensors[f"{name}.scale"] = 1 + normal(E, seed=seed), Type.F32
     return tensors
 
 
@@ -130,6 +132,10 @@ def clamped(gate, up):
     return gate / (1 + np.exp(-1.702 * gate)) * (np.clip(up, -7, 7) + 1)
 
 
+def reglu(gate, up):
+    return np.maximum(gate, 0) * up
+
+
 def relu2(up):
     return np.maximum(up, 0) ** 2
 
@@ -143,6 +149,8 @@ def relu2(up):
         ("gemma4", stacks(gate_up=Type.BF16, down=Type.Q8_0), geglu),
         ("gpt-oss", stacks(bias=True, gate=Type.MXFP4, up=Type.MXFP4, down=Type.MXFP4), clamped),
         ("minimax-m3", stacks(), clamped),
+        ("smallthinker", stacks(bias=True, scale=True), reglu),
+        ("gemma4", stacks(scale=True, gate_up=Type.Q8_0, down=Type.Q8_0), geglu),
         ("nemotron_h_moe", stacks(up=Type.Q8_0, down=Type.Q4_0), relu2),
     ],
 )
@@ -158,7 +166,8 @@ def test_the_layer_is_the_files(example, run, architecture, tensors, activation)
     def project(projection, x):
         name = f"blk.0.ffn_{projection}_exps"
         bias = decoded[f"{name}.bias"][3] if f"{name}.bias" in decoded else 0
-        return x @ decoded[f"{name}.weight"][3].T.astype(np.float64) + bias
+        scale = decoded[f"{name}.scale"][3] if f"{name}.scale" in decoded else 1
+        return scale * (x @ decoded[f"{name}.weight"][3].T.astype(np.float64)) + bias
 
     x = 40 * normal(5, H)  # large enough to be clamped
     inner = [p for p in ("gate_up", "gate", "up") if f"blk.0.ffn_{p}_exps.weight" in tensors]
@@ -222,13 +231,13 @@ def test_choosing_top_k(run, refuses):
 
 
 def test_what_is_left_out_is_named(run):
-    names = [f"blk.0.ffn_{n}" for n in ("gate_inp.weight", "up_shexp.weight", "down_exps.scale")]
+    names = [f"blk.0.ffn_{n}" for n in ("gate_inp.weight", "up_shexp.weight", "up_exps.input_scale")]
     others = plain(*names, "blk.0.ffn_norm.weight", "blk.1.ffn_up_shexp.weight")
-    write(stacks() | others, "smallthinker", {"expert_used_count": 2, "swiglu_clamp_exp": [7.0]})
+    write(stacks() | others, "nomic-bert-moe", {"expert_used_count": 2, "swiglu_clamp_exp": [7.0]})
     assert re.findall("left out (.*)", run()) == [
         *names,
-        "smallthinker.swiglu_clamp_exp",
-        "the model's ReGLU, for which swiglu stands in",
+        "nomic-bert-moe.swiglu_clamp_exp",
+        "the model's GELU, for which swiglu stands in",
     ]
 
 

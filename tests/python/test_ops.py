@@ -175,6 +175,25 @@ def test_layer(array):
 
 
 @both_libraries
+@pytest.mark.parametrize("pack", [False, True])
+def test_scales_late_limit_and_weights_on_the_inputs(array, pack):
+    """Expert 0 has gate 20 and up 3 at x = (2, 3), and expert 1 gate 30 and up 2."""
+    x, ids = array([[2, 3]], "float32"), array([[0, 1]], "int32")
+    scale = array([2, 0.5], "float32")
+    bank = dataclasses.replace(hand_made(array), up_scale=scale, down_scale=scale)
+    experts = moeops.Experts(bank, activation="reglu", pack=pack)
+    for made in (experts, copy.deepcopy(experts), pickle.loads(pickle.dumps(experts))):
+        assert moeops.layer(made, x, ids).tolist() == [[60 * 4, 60 / 4]]
+    weights = array([[2, 4]], "float32")
+    assert moeops.layer(experts, x, ids, weights, weigh_inputs=True).tolist() == [[960, 240]]
+    scale[...] = 1
+    assert moeops.layer(experts, x, ids).tolist() == [[240, 15] if pack else [60, 60]]
+    # Capping the gate before would give 4 sigmoid(4) = 3.93.
+    late = moeops.Experts(hand_made(array), limit=4, limit_after=True)
+    assert moeops.layer(late, x, ids).tolist() == [[4 * 3, 4 * 2]]
+
+
+@both_libraries
 def test_expert_ffn(array):
     experts = moeops.Experts(hand_made(array))
     rows = moeops.expert_ffn(experts, array([[2, 3]] * 3, "float32"), array([1, 2]))

@@ -307,6 +307,10 @@ static moe_expert_bank any_bank(int64_t hidden, bool gated) {
             bank.gate = any_weight(experts, width, hidden);
     }
     bank.down = any_weight(experts, hidden, width);
+    moe_tensor *scales[] = {&bank.down_scale, &bank.up_scale, &bank.gate_scale};
+    for (int i = 0; i < 2 + gated; i++)
+        if (one_in(4))
+            *scales[i] = uniform(new_strided_tensor(random_float_dtype(), 1, &experts), 0.5, 1.5);
     return bank;
 }
 
@@ -314,12 +318,13 @@ const moe_experts *random_experts(void) {
     moe_expert_bank banks[3];
     moe_experts_desc desc = {.banks = banks,
                              .bank_count = one_in(2) ? 1 : (int32_t)random_int(2, 3)};
-    desc.activation = (moe_activation)random_int(MOE_ACT_SWIGLU, MOE_ACT_RELU2);
+    desc.activation = (moe_activation)random_int(MOE_ACT_SWIGLU, MOE_ACT_REGLU);
     bool gated = desc.activation != MOE_ACT_RELU2;
     if (gated && one_in(2)) {
         desc.alpha = desc.activation == MOE_ACT_SWIGLU ? 1.702F : 0;
         desc.limit = 1.5F;
         desc.up_offset = 1;
+        desc.limit_after = one_in(2);
     }
     desc.pack = one_in(4);
     int64_t hidden = any_length(150);

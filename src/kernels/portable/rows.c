@@ -68,6 +68,13 @@ static void add_bf16(float *sum, const void *row, float weight, int64_t n) {
     add(MOE_BF16, sum, row, weight, n);
 }
 
+static float activate_gate(const moe_activation_params *params, float g) {
+    if (params->kind == MOE_ACT_REGLU)
+        return g < 0 ? 0 : g;
+    float slope = params->kind == MOE_ACT_GEGLU ? MOE_GELU_LINEAR + MOE_GELU_CUBIC * g * g : params->alpha;
+    return g / (1 + expf(-slope * g));
+}
+
 /* The comparisons are false for NaN, which therefore passes through. */
 static void activate(const moe_activation_params *params, const float *gate, float *up, int64_t n) {
     float limit = params->limit;
@@ -76,11 +83,9 @@ static void activate(const moe_activation_params *params, const float *gate, flo
             up[i] = up[i] < 0 ? 0 : up[i] * up[i];
             continue;
         }
-        float g = gate[i] > limit ? limit : gate[i];
+        float g = activate_gate(params, gate[i] > limit && !params->limit_after ? limit : gate[i]);
         float u = fabsf(up[i]) > limit ? copysignf(limit, up[i]) : up[i];
-        float slope = params->kind == MOE_ACT_GEGLU ? MOE_GELU_LINEAR + MOE_GELU_CUBIC * g * g
-                                                    : params->alpha;
-        up[i] = g / (1 + expf(-slope * g)) * (u + params->up_offset);
+        up[i] = (g > limit && params->limit_after ? limit : g) * (u + params->up_offset);
     }
 }
 

@@ -108,6 +108,16 @@ static void add_bf16(float *sum, const void *row, float weight, int64_t n) {
     add(MOE_BF16, sum, row, weight, n);
 }
 
+MOE_INLINE vf activate_gate(moe_activation_params params, vf g) {
+    if (params.kind == MOE_ACT_REGLU)
+        return vf_max(vf_set(0), g);
+    vf slope = params.kind == MOE_ACT_GEGLU
+                   ? vf_fma(g * g, vf_set(-MOE_GELU_CUBIC), vf_set(-MOE_GELU_LINEAR))
+                   : vf_set(-params.alpha);
+    /* Below e^-80 the sum with 1 is the same, and subnormals would be slow. */
+    return g / (vf_exp(vf_max(vf_set(-80), slope * g)) + 1);
+}
+
 MOE_INLINE void activate_vector(moe_activation_params params, const float *gate, float *up,
                                 int64_t i, int64_t lanes) {
     vf u = vf_load_some(MOE_F32, up, i, lanes);
@@ -116,14 +126,10 @@ MOE_INLINE void activate_vector(moe_activation_params params, const float *gate,
         vf_store_some(MOE_F32, up, i, lanes, u * u);
         return;
     }
-    vf limit = vf_set(params.limit), g = vf_min(limit, vf_load_some(MOE_F32, gate, i, lanes));
+    vf limit = vf_set(params.limit), g = vf_load_some(MOE_F32, gate, i, lanes);
     u = vf_min(limit, vf_max(-limit, u)) + params.up_offset;
-    vf slope = params.kind == MOE_ACT_GEGLU
-                   ? vf_fma(g * g, vf_set(-MOE_GELU_CUBIC), vf_set(-MOE_GELU_LINEAR))
-                   : vf_set(-params.alpha);
-    /* Below e^-80 the sum with 1 is the same, and subnormals would be slow. */
-    vf e = vf_exp(vf_max(vf_set(-80), slope * g));
-    vf_store_some(MOE_F32, up, i, lanes, g / (e + 1) * u);
+    g = activate_gate(params, params.limit_after ? g : vf_min(limit, g));
+    vf_store_some(MOE_F32, up, i, lanes, (params.limit_after ? vf_min(limit, g) : g) * u);
 }
 
 static void activate(const moe_activation_params *params, const float *gate, float *up, int64_t n) {
