@@ -7,6 +7,7 @@ project(moeops VERSION ${moeops_version} LANGUAGES C
 
 option(MOEOPS_OPENMP "Use OpenMP for threads" ON)
 option(MOEOPS_AVX512 "Build the avx512 backend, which is tested under emulation but untimed" ON)
+option(MOEOPS_LLAMA "Build moeops-llama and its plug-in for llama.cpp" OFF)
 option(MOEOPS_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -27,6 +28,9 @@ set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_C_EXTENSIONS OFF)
 
 add_subdirectory(src)
+if(MOEOPS_LLAMA)
+  add_subdirectory(src/llama)
+endif()
 
 if(PROJECT_IS_TOP_LEVEL)
   if(BUILD_TESTING)

@@ -1,0 +1,41 @@
+if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux)
+  message(FATAL_ERROR "MOEOPS_LLAMA needs Linux, since the plug-in goes in through LD_PRELOAD.")
+endif()
+find_package(Threads REQUIRED)
+
+# The plug-in holds the library's own objects, but none of its OpenMP: preloaded, our runtime would
+# displace the one that llama.cpp was built with.
+add_library(ggml-moeops MODULE
+  check.c experts.c hooks.c host.c match.c names.c packing.c plan.c readers.c report.c step.c weights.c
+  ../core/parallel.c "$<FILTER:$<TARGET_OBJECTS:moeops>,EXCLUDE,/core/parallel[.]c[.]o$>")
+add_dependencies(ggml-moeops moeops)
+set_source_files_properties(../core/parallel.c PROPERTIES
+  INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(ggml-moeops PRIVATE m Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(ggml-moeops PRIVATE
+  LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+# The matcher compares with infinity.
+target_compile_options(ggml-moeops PRIVATE -fno-fast-math)
+
+add_executable(moeops-llama launcher.c)
+add_dependencies(moeops-llama ggml-moeops)
+
+foreach(target ggml-moeops moeops-llama)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_compile_definitions(${target} PRIVATE _GNU_SOURCE)
+  set_target_properties(${target} PROPERTIES C_VISIBILITY_PRESET hidden
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+endforeach()
+
+if(SKBUILD)
+  set(installed_folder ../lib)
+  install(TARGETS moeops-llama DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  install(TARGETS ggml-moeops DESTINATION ${SKBUILD_DATA_DIR}/lib)
+else()
+  file(RELATIVE_PATH installed_folder ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  if(MOEOPS_INSTALL)
+    install(TARGETS moeops-llama ggml-moeops)
+  endif()
+endif()
+target_compile_definitions(moeops-llama PRIVATE INSTALLED_FOLDER="${installed_folder}")

@@ -1,0 +1,43 @@
+/* What a tensor's op and type are. Their numbers differ between versions and forks of ggml, so they
+ * are known by name. */
+#ifndef MOEOPS_LLAMA_NAMES_H
+#define MOEOPS_LLAMA_NAMES_H
+
+#include "host.h"
+
+typedef enum op {
+    OP_OTHER = 1,
+    OP_ADD, OP_ADD_ID, OP_CLAMP, OP_CONT, OP_GET_ROWS, OP_GLU, OP_MUL, OP_MUL_MAT, OP_MUL_MAT_ID,
+    OP_REPEAT, OP_SQR, OP_UNARY,
+    /* From here on, they compute nothing. */
+    OP_VIEW, OP_NONE, OP_PERMUTE, OP_RESHAPE, OP_TRANSPOSE,
+    OP_END,
+} op;
+
+op op_of(host *h, const gg_tensor *t);
+
+static inline bool is_idle(host *h, const gg_tensor *t) {
+    return op_of(h, t) >= OP_VIEW;
+}
+
+/* The dtype is MOE_NONE for a type that no format reads, and MOE_U8 for a quantized one. */
+typedef struct tensor_type {
+    moe_format format;
+    moe_dtype dtype;
+} tensor_type;
+
+tensor_type type_of(host *h, const gg_tensor *t);
+
+static inline gg_tensor *root_of(const gg_tensor *t) {
+    return t->viewed ? t->viewed : (gg_tensor *)t;
+}
+
+static inline bool is_empty(const gg_tensor *t) {
+    return !t->ne[0] || !t->ne[1] || !t->ne[2] || !t->ne[3];
+}
+
+static inline bool has_shape(const gg_tensor *t, int64_t ne0, int64_t ne1, int64_t ne2) {
+    return t->ne[0] == ne0 && t->ne[1] == ne1 && t->ne[2] == ne2 && t->ne[3] == 1;
+}
+
+#endif
