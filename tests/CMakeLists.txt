@@ -72,6 +72,10 @@ if(CMAKE_CXX_COMPILER)
     CXX_STANDARD 17 CXX_STANDARD_REQUIRED ON CXX_EXTENSIONS OFF)
 endif()
 
+if(MOEOPS_LLAMA)
+  add_subdirectory(llama)
+endif()
+
 option(MOEOPS_FUZZ "Build the fuzz targets (needs clang; see fuzz/CMakeLists.txt)" OFF)
 if(MOEOPS_FUZZ)
   add_subdirectory(fuzz)

@@ -1,0 +1,17 @@
+# The plug-in itself needs no ggml to build. With one, ctest tries it there.
+find_package(ggml CONFIG QUIET)
+if(NOT TARGET ggml::ggml-cpu)
+  message(STATUS "Leaving out the plug-in's test, which needs ggml-cpu (set ggml_ROOT to its prefix)")
+  return()
+endif()
+
+add_executable(test_llama_graphs graphs.c layers.c)
+target_include_directories(test_llama_graphs SYSTEM PRIVATE ${CMOCKA_INCLUDE_DIR})
+target_link_libraries(test_llama_graphs PRIVATE ggml::ggml-cpu ${CMOCKA_LIBRARIES} m)
+set_target_properties(test_llama_graphs PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_test(NAME llama_graphs COMMAND moeops-llama $<TARGET_FILE:test_llama_graphs>)
+
+# The Python tests build it for each host. Here it is only given flags, for clang-tidy.
+add_library(llama_logits OBJECT EXCLUDE_FROM_ALL logits.c)
+target_link_libraries(llama_logits PRIVATE ggml::ggml-cpu)

@@ -1,0 +1,208 @@
+/* Graphs that llama.cpp seldom or never builds. Run it under moeops-llama. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "../../src/llama/abi.h"
+#include "layers.h"
+
+#define SAME_PLACE(ours, theirs) (offsetof(gg_tensor, ours) == offsetof(tensor, theirs))
+_Static_assert(sizeof(gg_tensor) == sizeof(tensor) && SAME_PLACE(buffer, buffer) &&
+                   SAME_PLACE(params, op_params) && SAME_PLACE(extra, extra),
+               "ggml's tensor has changed");
+_Static_assert(GG_DEVICE_CPU == (int)GGML_BACKEND_DEVICE_TYPE_CPU &&
+                   GG_USAGE_WEIGHTS == (int)GGML_BACKEND_BUFFER_USAGE_WEIGHTS &&
+                   GG_FAILED == (int)GGML_STATUS_FAILED &&
+                   GG_ALLOC_FAILED == (int)GGML_STATUS_ALLOC_FAILED &&
+                   GG_ALL_THREADS == GGML_N_TASKS_MAX,
+               "ggml's constants have changed");
+
+/* Only newer versions have it. */
+// NOLINTNEXTLINE(readability-redundant-declaration)
+__attribute__((weak)) tensor *ggml_swiglu_clamp(struct ggml_context *, tensor *, tensor *, float);
+
+/* ggml's GELU goes through f16, and both sides round activations for quantized weights. */
+static void expect(scene_fn *build, bool fused) {
+    outcome exact = compare(GGML_TYPE_F32, build), rounded = compare(GGML_TYPE_Q4_0, build);
+    assert_true(exact.error < 1e-3 && rounded.error < 3e-2);
+    assert_int_equal(exact.fused, fused);
+    assert_int_equal(rounded.fused, fused);
+}
+
+static activation_fn *chosen;
+
+static tensor *with_chosen(scene *s) {
+    return add_layer(s, chosen);
+}
+
+static tensor *oai(struct ggml_context *arena, tensor *gate, tensor *up) {
+    return ggml_swiglu_oai(arena, gate, up, 1.5F, 0.5F);
+}
+
+static tensor *clamped(struct ggml_context *arena, tensor *gate, tensor *up) {
+    return ggml_swiglu_clamp(arena, gate, up, 0.5F);
+}
+
+static tensor *relu2(struct ggml_context *arena, tensor *gate, tensor *up) {
+    (void)gate;
+    return ggml_sqr(arena, ggml_relu(arena, up));
+}
+
+static tensor *unequal_limits(struct ggml_context *arena, tensor *gate, tensor *up) {
+    return ggml_mul(arena, ggml_clamp(arena, ggml_silu(arena, gate), -__builtin_inff(), 1),
+                    ggml_clamp(arena, up, -2, 2));
+}
+
+static void only_known_activations_fuse(void **state) {
+    (void)state;
+    activation_fn *known[] = {ggml_swiglu_split, ggml_geglu_split, ggml_reglu_split, oai, relu2, clamped};
+    activation_fn *unknown[] = {ggml_geglu_quick_split, ggml_mul, unequal_limits};
+    for (int i = 0; i < (ggml_swiglu_clamp ? 6 : 5); i++) {
+        chosen = known[i];
+        expect(with_chosen, true);
+    }
+    for (int i = 0; i < 3; i++) {
+        chosen = unknown[i];
+        expect(with_chosen, false);
+    }
+}
+
+static tensor *plain(scene *s) {
+    return add_layer(s, ggml_swiglu_split);
+}
+
+static void every_type_fuses(void **state) {
+    (void)state;
+    const enum ggml_type types[] = {
+        GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_Q4_1, GGML_TYPE_Q8_0, GGML_TYPE_Q2_K, GGML_TYPE_Q3_K,
+        GGML_TYPE_Q4_K, GGML_TYPE_Q5_K, GGML_TYPE_Q6_K, GGML_TYPE_IQ4_NL, GGML_TYPE_IQ4_XS,
+        GGML_TYPE_IQ3_XXS, GGML_TYPE_TQ1_0, GGML_TYPE_TQ2_0, GGML_TYPE_NVFP4, GGML_TYPE_Q1_0};
+    for (size_t i = 0; i < sizeof types / sizeof *types; i++) {
+        outcome o = compare(types[i], plain);
+        if (!o.fused || !(o.error < 4e-2))
+            fail_msg("%s: fused %d, error %g", ggml_type_name(types[i]), o.fused, o.error);
+    }
+}
+
+static tensor *fewer_slots(scene *s) {
+    return add_sum(s, add_experts(s, ggml_swiglu_split), TOP_K - 1);
+}
+
+static tensor *on_its_inputs(scene *s) {
+    tensor *result = plain(s);
+    float *memory = ggml_new_tensor_2d(s->arena, GGML_TYPE_F32, HIDDEN, TOKENS + 1)->data;
+    result->data = s->ids->data = memory;
+    s->shares->data = memory + HIDDEN / 2;
+    s->x->data = memory + HIDDEN;
+    return result;
+}
+
+static void a_layer_may_sum_fewer_slots_and_overwrite_its_inputs(void **state) {
+    (void)state;
+    expect(fewer_slots, true);
+    expect(on_its_inputs, true);
+}
+
+static tensor *inner_is_read(scene *s) {
+    tensor *result = plain(s);
+    return ggml_add(s->arena, result, ggml_mean(s->arena, ggml_view_1d(s->arena, s->inner, 4, 0)));
+}
+
+static tensor *inner_is_an_output(scene *s) {
+    tensor *result = plain(s);
+    ggml_set_output(s->inner);
+    return result;
+}
+
+/* An allocator may give x away once gate and up have read it. */
+static tensor *x_is_overwritten_midway(scene *s) {
+    tensor *slots = add_experts(s, ggml_swiglu_split);
+    ggml_build_forward_expand(s->graph, slots);
+    ggml_build_forward_expand(s->graph, ggml_scale_inplace(s->arena, s->x, 0));
+    return add_sum(s, slots, TOP_K);
+}
+
+static tensor *a_slot_is_repeated(scene *s) {
+    tensor *first_two = add_sum(s, add_experts(s, ggml_swiglu_split), 2);
+    return ggml_add(s->arena, first_two, first_two->src[1]);
+}
+
+static void what_fusing_would_change_is_not_fused(void **state) {
+    (void)state;
+    expect(inner_is_read, false);
+    expect(inner_is_an_output, false);
+    expect(x_is_overwritten_midway, false);
+    expect(a_slot_is_repeated, false);
+}
+
+static tensor *uneven_rows(scene *s) {
+    tensor *x = ggml_view_3d(s->arena, s->x, HIDDEN, 2, 2, s->x->nb[2], 3 * s->x->nb[2], 0);
+    return ggml_mul_mat(s->arena, s->w->dense, x);
+}
+
+static tensor *rows_of_a_weight(scene *s) {
+    tensor *rows = ggml_get_rows(s->arena, s->w->dense, ggml_view_1d(s->arena, s->ids, TOKENS, 0));
+    return ggml_mul_mat(s->arena, s->w->dense, rows);
+}
+
+static tensor *view_of_a_weight(scene *s) {
+    tensor *gate = s->w->gate;
+    tensor *one = ggml_view_2d(s->arena, gate, HIDDEN, WIDTH, gate->nb[1], gate->nb[2]);
+    return ggml_mul_mat(s->arena, one, plain(s));
+}
+
+static void weights_serve_any_op(void **state) {
+    (void)state;
+    expect(uneven_rows, false);
+    expect(rows_of_a_weight, false);
+    expect(view_of_a_weight, true);
+}
+
+static void packed_weights_can_be_read_and_written(void **state) {
+    (void)state;
+    weights ours = load_weights(GGML_TYPE_Q4_K, true), stock = load_weights(GGML_TYPE_Q4_K, false);
+    size_t size = ggml_nbytes(ours.gate);
+    char *bytes = malloc(size);
+    ggml_backend_tensor_get(ours.gate, bytes, 0, size);
+    assert_memory_equal(bytes, stock.gate->data, size);
+    ggml_backend_tensor_get(ours.up, bytes, 7, 300);
+    assert_memory_equal(bytes, (char *)stock.up->data + 7, 300);
+
+    ggml_backend_tensor_set(ours.down, stock.up->data, 0, size);
+    ggml_backend_tensor_set(ours.down, "abc", 9, 3);
+    ggml_backend_tensor_set(stock.up, "abc", 9, 3);
+    ggml_backend_tensor_get(ours.down, bytes, 0, size);
+    assert_memory_equal(bytes, stock.up->data, size);
+    free(bytes);
+    free_weights(&ours);
+    free_weights(&stock);
+}
+
+static tensor *with_a_bad_id(scene *s) {
+    s->bad_id = EXPERTS;
+    return plain(s);
+}
+
+static void a_bad_id_fails_the_graph(void **state) {
+    (void)state;
+    assert_int_equal(compare(GGML_TYPE_Q4_0, with_a_bad_id).status, GGML_STATUS_FAILED);
+    expect(plain, true);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(only_known_activations_fuse),
+        cmocka_unit_test(every_type_fuses),
+        cmocka_unit_test(a_layer_may_sum_fewer_slots_and_overwrite_its_inputs),
+        cmocka_unit_test(what_fusing_would_change_is_not_fused),
+        cmocka_unit_test(weights_serve_any_op),
+        cmocka_unit_test(packed_weights_can_be_read_and_written),
+        cmocka_unit_test(a_bad_id_fails_the_graph),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
