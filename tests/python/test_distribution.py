@@ -24,9 +24,11 @@ def test_every_op_is_there():
     assert {op.removeprefix("moe_") for op in ops} <= set(moeops.__all__)
 
 
-def test_the_wheel_holds_only_the_package():
+def test_the_wheel_holds_only_the_package_and_the_plugin():
     files = importlib.metadata.files("moeops")
-    assert {file.parts[0] for file in files} == {"moeops", f"moeops-{moeops.__version__}.dist-info"}
+    folders = {"moeops", f"moeops-{moeops.__version__}.dist-info"}
+    outside = {file.name for file in files if file.parts[0] not in folders}
+    assert outside == {"moeops-llama", "libggml-moeops.so"}
     others = {file.name for file in files if file.parts[0] == "moeops" and ".py" not in file.name}
     assert others == {"py.typed", "_native.abi3.so"}
     assert not Path(moeops.__file__).is_relative_to(ROOT / "python")

@@ -1,6 +1,9 @@
 """That every argument of every op reaches C, and that the outputs are allocated rightly."""
 
+import copy
+import dataclasses
 import math
+import pickle
 
 import moeops
 import numpy as np
