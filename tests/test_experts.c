@@ -49,7 +49,8 @@ static void applies_the_activation(moe_context *ctx) {
         {geglu, -100, 0},
         {reglu, 1.5F, 1.5 * 3},
         {reglu, -1, 0},
-        /* silu(9) = 8.9989 is capped. Capping the gate first would give 7 sigmoid(7) * 7 = 48.96. */
+        /* silu(9) = 8.9989 is capped. Capping the gate first would give 7 sigmoid(7) * 7 = 48.96.
+         */
         {step, 9, 7 * 7},
         {step, 1, 1 * 0.7310586 * 2},
         {relu2, 1.5F, 9},

@@ -33,7 +33,7 @@ def add_matrix(out: gguf.GGUFWriter, name: str, kind: Type, *shape: int, gain: f
 
 
 def add_layer(out: gguf.GGUFWriter, layer: int) -> None:
-    """Its output is small beside a token's embedding, so different tokens go to different experts."""
+    """Its output is small beside a token's embedding, so tokens go to different experts."""
     block = f"blk.{layer}"
     finer = Type.Q6_K if layer % 2 else Type.Q4_K
     for name, size in (("attn", HIDDEN), ("ffn", HIDDEN), ("attn_q", HEAD), ("attn_k", HEAD)):

@@ -55,9 +55,13 @@ def draw(results: dict[str, dict[str, Speeds]]) -> Figure:
         ours = [statistics.median(row["moeops-llama"]) for row in rows]
         stock = [statistics.median(best_stock(row)) for row in rows]
         places = range(len(rows))
-        bars = axes.barh([p - 0.2 for p in places], ours, 0.4, color="#d1495b", label="moeops-llama")
+        bars = axes.barh(
+            [p - 0.2 for p in places], ours, 0.4, color="#d1495b", label="moeops-llama"
+        )
         gains = (statistics.median(ratios(row)) for row in rows)
-        axes.bar_label(bars, [f"{a:.0f} ({g:.2f}x)" for a, g in zip(ours, gains, strict=True)], padding=2)
+        axes.bar_label(
+            bars, [f"{a:.0f} ({g:.2f}x)" for a, g in zip(ours, gains, strict=True)], padding=2
+        )
         bars = axes.barh([p + 0.2 for p in places], stock, 0.4, color="#8d96a3", label="llama.cpp")
         axes.bar_label(bars, fmt="%.0f", padding=2)
         axes.set(title=f"{workload.capitalize()}, tokens a second", xticks=[])
@@ -65,7 +69,9 @@ def draw(results: dict[str, dict[str, Speeds]]) -> Figure:
         axes.margins(x=0.35)
         axes.spines[["top", "right", "bottom"]].set_visible(False)
     axes.invert_yaxis()
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
+    figure.legend(
+        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False
+    )
     return figure
 
 

@@ -12,7 +12,15 @@ import numpy as np
 from . import _context, _native
 from ._arrays import Array
 from ._call import Call
-from ._weights import Weight, as_weight, copy_of, pack_together, unpack, weight_fields, with_own_bias
+from ._weights import (
+    Weight,
+    as_weight,
+    copy_of,
+    pack_together,
+    unpack,
+    weight_fields,
+    with_own_bias,
+)
 
 _OP = "moe_experts_create"
 _PROJECTIONS = ("gate_up", "gate", "up", "down")
@@ -95,8 +103,12 @@ class Description:
         self._banks: list[dict[str, Any]] = []
         views = []
         for b, bank in enumerate(banks):
-            weights = {n: weight_fields(call, f"banks[{b}].{n}", w) for n, w in bank.weights.items()}
-            scales = {n: call.view(f"banks[{b}].{n}", s, weight=True) for n, s in bank.scales.items()}
+            weights = {
+                n: weight_fields(call, f"banks[{b}].{n}", w) for n, w in bank.weights.items()
+            }
+            scales = {
+                n: call.view(f"banks[{b}].{n}", s, weight=True) for n, s in bank.scales.items()
+            }
             self._banks.append({**weights, **scales})
             views += [w[part] for w in weights.values() for part in w if part != "format"]
             views += scales.values()

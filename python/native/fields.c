@@ -105,9 +105,9 @@ static bool read_enum(place at, PyObject *value, void *target, const char *const
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 bool read_activation(place at, PyObject *value, void *target) {
-    return read_enum(
-        at, value, target,
-        NAMES([MOE_ACT_SWIGLU] = "swiglu", [MOE_ACT_GEGLU] = "geglu", [MOE_ACT_RELU2] = "relu2", [MOE_ACT_REGLU] = "reglu"));
+    return read_enum(at, value, target,
+                     NAMES([MOE_ACT_SWIGLU] = "swiglu", [MOE_ACT_GEGLU] = "geglu",
+                           [MOE_ACT_RELU2] = "relu2", [MOE_ACT_REGLU] = "reglu"));
 }
 
 bool read_cache_mode(place at, PyObject *value, void *target) {

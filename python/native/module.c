@@ -28,11 +28,11 @@ static PyObject *create_context(PyObject *module, PyObject *dict) {
 }
 
 static bool read_banks(const char *op, PyObject *list, int32_t count, moe_expert_bank *banks) {
-    static const field fields[] = {FIELD(moe_expert_bank, gate_up),
-                                   FIELD(moe_expert_bank, gate),
-                                   FIELD(moe_expert_bank, up),
-                                   FIELD(moe_expert_bank, down), FIELD(moe_expert_bank, gate_scale), FIELD(moe_expert_bank, up_scale), FIELD(moe_expert_bank, down_scale),
-                                   {0}};
+    static const field fields[] = {
+        FIELD(moe_expert_bank, gate_up),    FIELD(moe_expert_bank, gate),
+        FIELD(moe_expert_bank, up),         FIELD(moe_expert_bank, down),
+        FIELD(moe_expert_bank, gate_scale), FIELD(moe_expert_bank, up_scale),
+        FIELD(moe_expert_bank, down_scale), {0}};
     for (int32_t b = 0; b < count; b++) {
         PyObject *bank = PyList_GetItem(list, b);
         if (!bank || !read_fields(op, fields, bank, &banks[b]))
@@ -45,9 +45,13 @@ static PyObject *create_experts(PyObject *module, PyObject *args) {
     (void)module;
     static const char op[] = "moe_experts_create";
     static const field fields[] = {
-        FIELD(moe_experts_desc, bank_count), FIELD(moe_experts_desc, activation),
-        FIELD(moe_experts_desc, alpha),      FIELD(moe_experts_desc, limit),
-        FIELD(moe_experts_desc, up_offset), FIELD(moe_experts_desc, limit_after), {0},
+        FIELD(moe_experts_desc, bank_count),
+        FIELD(moe_experts_desc, activation),
+        FIELD(moe_experts_desc, alpha),
+        FIELD(moe_experts_desc, limit),
+        FIELD(moe_experts_desc, up_offset),
+        FIELD(moe_experts_desc, limit_after),
+        {0},
     };
     moe_context *ctx;
     PyObject *list, *dict;

@@ -45,7 +45,8 @@ static bool check_choice(moe_call *call, const moe_expert_bank *weights,
 static bool check_scales(moe_call *call, const moe_expert_bank *weights, const char *scope,
                          moe_bank *bank, bool gated) {
     static const char *const names[MOE_ROLE_COUNT] = {"gate_scale", "up_scale", "down_scale"};
-    const moe_tensor *const given[] = {&weights->gate_scale, &weights->up_scale, &weights->down_scale};
+    const moe_tensor *const given[] = {&weights->gate_scale, &weights->up_scale,
+                                       &weights->down_scale};
     if (!gated && moe_present(given[MOE_GATE]))
         return MOE_FAIL(call, MOE_ERR_ARGUMENT,
                         "%sgate_scale is set, but MOE_ACT_RELU2 takes up alone", scope);
@@ -110,7 +111,8 @@ static bool check_desc(moe_call *call, const moe_experts_desc *desc) {
         return MOE_FAIL(call, MOE_ERR_ARGUMENT, "limit is %g, but must be positive, or 0 for none",
                         desc->limit);
     if (desc->limit_after && !gated)
-        return MOE_FAIL(call, MOE_ERR_ARGUMENT, "limit_after is set, but this activation has no limit");
+        return MOE_FAIL(call, MOE_ERR_ARGUMENT,
+                        "limit_after is set, but this activation has no limit");
     return moe_check_limit(call, "banks", desc->bank_count, MOE_MAX_EXPERTS, "banks") &&
            moe_check_enum(call, "activation", (int)desc->activation, MOE_ACT_REGLU + 1,
                           "moe_activation") &&
@@ -144,7 +146,8 @@ static moe_experts *create(moe_call *call, const moe_experts_desc *desc) {
     int64_t total = 0;
     moe_reserve(&total, 1, sizeof(moe_experts));
     int64_t banks = moe_reserve(&total, desc->bank_count, sizeof(moe_bank));
-    int64_t spans = moe_reserve(&total, desc->bank_count, sizeof(moe_span[MOE_ROLE_COUNT][MOE_PART_COUNT + 1]));
+    int64_t spans =
+        moe_reserve(&total, desc->bank_count, sizeof(moe_span[MOE_ROLE_COUNT][MOE_PART_COUNT + 1]));
     char *memory = moe_allocate(&call->ctx->allocator, total);
     if (!memory) {
         moe_record(call, MOE_ERR_MEMORY, "cannot allocate %" PRId64 " bytes", total);
@@ -154,7 +157,8 @@ static moe_experts *create(moe_call *call, const moe_experts_desc *desc) {
     *experts = (moe_experts){
         .banks = (moe_bank *)(memory + banks),
         .activation = {desc->activation, desc->alpha != 0 ? desc->alpha : 1,
-                       desc->limit != 0 ? desc->limit : INFINITY, desc->up_offset, desc->limit_after},
+                       desc->limit != 0 ? desc->limit : INFINITY, desc->up_offset,
+                       desc->limit_after},
         .spans = (moe_span *)(memory + spans),
         .allocator = call->ctx->allocator,
     };

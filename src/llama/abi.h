@@ -8,10 +8,27 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { GG_DIMS = 4, GG_PARAMS = 16, GG_SOURCES = 10, GG_NAME_BYTES = 64 };
-enum { GG_SUCCESS = 0, GG_FAILED = -1, GG_ALLOC_FAILED = -2 };
-enum { GG_F32 = 0, GG_I32 = 26 };
-enum { GG_FLAG_OUTPUT = 2, GG_DEVICE_CPU = 0, GG_USAGE_WEIGHTS = 1, GG_ALL_THREADS = -1 };
+enum {
+    GG_DIMS = 4,
+    GG_PARAMS = 16,
+    GG_SOURCES = 10,
+    GG_NAME_BYTES = 64
+};
+enum {
+    GG_SUCCESS = 0,
+    GG_FAILED = -1,
+    GG_ALLOC_FAILED = -2
+};
+enum {
+    GG_F32 = 0,
+    GG_I32 = 26
+};
+enum {
+    GG_FLAG_OUTPUT = 2,
+    GG_DEVICE_CPU = 0,
+    GG_USAGE_WEIGHTS = 1,
+    GG_ALL_THREADS = -1
+};
 
 typedef struct gg_arena gg_arena;
 typedef struct gg_backend gg_backend;

@@ -53,7 +53,9 @@ static bool calls_the_hooks(const host *h, gg_arena *arena, gg_device *cpu) {
 }
 
 static bool understands(host *h, gg_device *cpu) {
-    enum { OBJECT_BYTES = 32 }; /* what an arena adds to each tensor */
+    enum {
+        OBJECT_BYTES = 32
+    }; /* what an arena adds to each tensor */
     _Alignas(64) char memory[8192];
     gg_arena *arena = NULL;
     if (h->gg.tensor_overhead() == sizeof(gg_tensor) + OBJECT_BYTES)

@@ -11,7 +11,8 @@ typedef struct part {
     const float *scale, *bias;
 } part;
 
-/* All that a moe_experts depends on, so one that is found by it is never stale. It has no padding. */
+/* All that a moe_experts depends on, so one that is found by it is never stale. It has no padding.
+ */
 typedef struct recipe {
     part gate, up, down;
     activation activation;
@@ -54,8 +55,8 @@ static moe_experts *create(moe_context *ctx, const recipe *r) {
     if (!r->merged)
         bank.gate = biased_weight(&r->gate);
     const activation *a = &r->activation;
-    moe_experts_desc desc = {&bank, 1, a->kind, a->alpha, a->limit, a->up_offset,
-                             .limit_after = a->limit_after};
+    moe_experts_desc desc = {
+        &bank, 1, a->kind, a->alpha, a->limit, a->up_offset, .limit_after = a->limit_after};
     moe_experts *experts;
     moe_experts_create(ctx, &desc, &experts);
     return experts;
@@ -74,7 +75,8 @@ const moe_experts *experts_of(host *h, moe_context *ctx, const layer *l) {
                  memcmp(&e->recipe, &wanted, sizeof wanted) != 0)) // NOLINT: floats by their bits
         e = (experts_entry *)e->entry.next;
     if (!e && (e = malloc(sizeof *e))) {
-        *e = (experts_entry){{down->data, root_of(down)->buffer, NULL}, wanted, create(ctx, &wanted)};
+        *e = (experts_entry){
+            {down->data, root_of(down)->buffer, NULL}, wanted, create(ctx, &wanted)};
         entry_push(bucket, &e->entry);
     }
     pthread_mutex_unlock(&made.lock);

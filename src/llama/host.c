@@ -11,22 +11,46 @@
 
 /* Every ggml with backends has this, and we do not. */
 #define LANDMARK "ggml_backend_buffer_get_size"
-#define FUNCTION(name) {"ggml_" #name, offsetof(gg_functions, name)}
+#define FUNCTION(name)                                                                             \
+    { "ggml_" #name, offsetof(gg_functions, name) }
 
 static const struct {
     const char *name;
     size_t offset;
 } functions[] = {
-    FUNCTION(backend_graph_compute_async), FUNCTION(backend_sched_graph_compute_async),
-    FUNCTION(backend_dev_supports_op), FUNCTION(backend_tensor_set), FUNCTION(backend_tensor_get),
-    FUNCTION(backend_buffer_free), FUNCTION(backend_get_device), FUNCTION(backend_dev_type),
-    FUNCTION(backend_buffer_name), FUNCTION(backend_buffer_get_size),
-    FUNCTION(backend_buffer_get_usage), FUNCTION(backend_buffer_is_host), FUNCTION(graph_n_nodes), FUNCTION(graph_nodes),
-    FUNCTION(op_name), FUNCTION(op_desc), FUNCTION(type_name), FUNCTION(row_size), FUNCTION(nbytes),
-    FUNCTION(is_contiguous), FUNCTION(tensor_overhead), FUNCTION(init), FUNCTION(free),
-    FUNCTION(new_tensor_2d), FUNCTION(view_1d), FUNCTION(custom_4d), FUNCTION(get_data),
-    FUNCTION(get_name), FUNCTION(set_output), FUNCTION(new_graph_custom),
-    FUNCTION(backend_dev_init), FUNCTION(backend_free), FUNCTION(backend_graph_compute),
+    FUNCTION(backend_graph_compute_async),
+    FUNCTION(backend_sched_graph_compute_async),
+    FUNCTION(backend_dev_supports_op),
+    FUNCTION(backend_tensor_set),
+    FUNCTION(backend_tensor_get),
+    FUNCTION(backend_buffer_free),
+    FUNCTION(backend_get_device),
+    FUNCTION(backend_dev_type),
+    FUNCTION(backend_buffer_name),
+    FUNCTION(backend_buffer_get_size),
+    FUNCTION(backend_buffer_get_usage),
+    FUNCTION(backend_buffer_is_host),
+    FUNCTION(graph_n_nodes),
+    FUNCTION(graph_nodes),
+    FUNCTION(op_name),
+    FUNCTION(op_desc),
+    FUNCTION(type_name),
+    FUNCTION(row_size),
+    FUNCTION(nbytes),
+    FUNCTION(is_contiguous),
+    FUNCTION(tensor_overhead),
+    FUNCTION(init),
+    FUNCTION(free),
+    FUNCTION(new_tensor_2d),
+    FUNCTION(view_1d),
+    FUNCTION(custom_4d),
+    FUNCTION(get_data),
+    FUNCTION(get_name),
+    FUNCTION(set_output),
+    FUNCTION(new_graph_custom),
+    FUNCTION(backend_dev_init),
+    FUNCTION(backend_free),
+    FUNCTION(backend_graph_compute),
     FUNCTION(backend_supports_op),
 };
 _Static_assert(sizeof functions / sizeof *functions == sizeof(gg_functions) / sizeof(void *),
@@ -44,7 +68,8 @@ void say(const char *format, ...) {
 /* It is never closed, so that no other library can take an address that we remember. */
 static void *open_library_at(const void *address) {
     Dl_info info;
-    return address && dladdr(address, &info) ? dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    return address && dladdr(address, &info) ? dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD)
+                                             : NULL;
 }
 
 static int find_by_name(struct dl_phdr_info *object, size_t size, void *address) {
@@ -102,7 +127,9 @@ static host *enlist(host *fresh) {
 }
 
 host *host_of(void *caller) {
-    enum { SITES = 256 };
+    enum {
+        SITES = 256
+    };
     static _Thread_local struct {
         void *caller;
         host *host;

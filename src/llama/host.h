@@ -7,9 +7,15 @@
 
 #include "abi.h"
 
-enum { MAX_NUMBERS = 256 };
+enum {
+    MAX_NUMBERS = 256
+};
 
-typedef enum verdict { UNCHECKED, SERVED, REFUSED } verdict;
+typedef enum verdict {
+    UNCHECKED,
+    SERVED,
+    REFUSED
+} verdict;
 
 typedef struct host {
     gg_functions gg;
@@ -39,7 +45,10 @@ bool serves(host *h, gg_device *device);
 bool serves_backend(host *h, gg_backend *backend);
 
 /* The hooks through which ggml must call itself say that they were reached. */
-enum { REACHED_COMPUTE = 1, REACHED_SUPPORTS = 2 };
+enum {
+    REACHED_COMPUTE = 1,
+    REACHED_SUPPORTS = 2
+};
 void note_reached(int hook);
 
 /* One line on stderr. */

@@ -10,7 +10,11 @@
 #define PLUGIN "libggml-moeops.so"
 
 /* As env(1) has them. */
-enum { OWN_FAILURE = 125, CANNOT_RUN = 126, NOT_FOUND = 127 };
+enum {
+    OWN_FAILURE = 125,
+    CANNOT_RUN = 126,
+    NOT_FOUND = 127
+};
 
 static const char usage[] =
     "Usage: moeops-llama [--experts-only] COMMAND [ARGUMENT...]\n"

@@ -112,7 +112,11 @@ static const gg_tensor *enter_projection(host *h, layer *l, const gg_tensor *t, 
 }
 
 static bool enter_glu(host *h, layer *l, const gg_tensor *t) {
-    enum { SWAPPED = 1, ALPHA = 2, LIMIT = 3 };
+    enum {
+        SWAPPED = 1,
+        ALPHA = 2,
+        LIMIT = 3
+    };
     activation *a = &l->activation;
     if (!enter(h, l, t, OP_GLU) || !t->src[1] || t->params[SWAPPED])
         return false;
@@ -136,7 +140,10 @@ static bool enter_unary(host *h, layer *l, const gg_tensor *t, const char *name)
 }
 
 static bool enter_late_limit(host *h, layer *l, const gg_tensor *t) {
-    enum { LOW = 0, HIGH = 1 };
+    enum {
+        LOW = 0,
+        HIGH = 1
+    };
     const gg_tensor *gate = t->src[0], *up = t->src[1];
     if (!enter(h, l, t, OP_MUL) || !enter(h, l, gate, OP_CLAMP) || !enter(h, l, up, OP_CLAMP))
         return false;
@@ -203,12 +210,13 @@ static bool enter_slots(host *h, layer *l, const gg_tensor *slots) {
         t = t->src[0]->src[0];
     }
     in->x = t;
-    return t && t->type == GG_F32 && is_float(h, t) && has_shape(t, slots->ne[0], 1, slots->ne[2]) &&
-           in->weights->type == GG_F32 && is_float(h, in->weights) &&
-           has_shape(in->weights, 1, slots->ne[1], slots->ne[2]);
+    return t && t->type == GG_F32 && is_float(h, t) &&
+           has_shape(t, slots->ne[0], 1, slots->ne[2]) && in->weights->type == GG_F32 &&
+           is_float(h, in->weights) && has_shape(in->weights, 1, slots->ne[1], slots->ne[2]);
 }
 
-static bool enter_slot(host *h, layer *l, const gg_tensor *t, const gg_tensor *slots, int64_t slot) {
+static bool enter_slot(host *h, layer *l, const gg_tensor *t, const gg_tensor *slots,
+                       int64_t slot) {
     return enter(h, l, t, OP_VIEW) && t->src[0] == slots && slot < slots->ne[1] &&
            has_shape(t, slots->ne[0], slots->ne[2], 1) && t->nb[1] == slots->nb[2] &&
            t->view_offset == slots->view_offset + (size_t)slot * slots->nb[1];

@@ -4,7 +4,10 @@
 
 #include "names.h"
 
-enum { MAX_SLOTS = 64, MAX_MEMBERS = 2 * MAX_SLOTS + 32 };
+enum {
+    MAX_SLOTS = 64,
+    MAX_MEMBERS = 2 * MAX_SLOTS + 32
+};
 
 typedef struct projection {
     const gg_tensor *weight, *scale, *bias; /* the last two are optional */

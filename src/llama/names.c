@@ -6,11 +6,23 @@
 
 static op find_op(const char *name) {
     static const char *const names[OP_END] = {
-        [OP_ADD] = "ADD", [OP_ADD_ID] = "ADD_ID", [OP_CLAMP] = "CLAMP", [OP_CONT] = "CONT",
-        [OP_GET_ROWS] = "GET_ROWS", [OP_GLU] = "GLU", [OP_MUL] = "MUL", [OP_MUL_MAT] = "MUL_MAT",
-        [OP_MUL_MAT_ID] = "MUL_MAT_ID", [OP_REPEAT] = "REPEAT", [OP_SQR] = "SQR",
-        [OP_UNARY] = "UNARY", [OP_VIEW] = "VIEW", [OP_NONE] = "NONE", [OP_PERMUTE] = "PERMUTE",
-        [OP_RESHAPE] = "RESHAPE", [OP_TRANSPOSE] = "TRANSPOSE",
+        [OP_ADD] = "ADD",
+        [OP_ADD_ID] = "ADD_ID",
+        [OP_CLAMP] = "CLAMP",
+        [OP_CONT] = "CONT",
+        [OP_GET_ROWS] = "GET_ROWS",
+        [OP_GLU] = "GLU",
+        [OP_MUL] = "MUL",
+        [OP_MUL_MAT] = "MUL_MAT",
+        [OP_MUL_MAT_ID] = "MUL_MAT_ID",
+        [OP_REPEAT] = "REPEAT",
+        [OP_SQR] = "SQR",
+        [OP_UNARY] = "UNARY",
+        [OP_VIEW] = "VIEW",
+        [OP_NONE] = "NONE",
+        [OP_PERMUTE] = "PERMUTE",
+        [OP_RESHAPE] = "RESHAPE",
+        [OP_TRANSPOSE] = "TRANSPOSE",
     };
     for (int i = OP_OTHER + 1; i < OP_END; i++)
         if (strcmp(name, names[i]) == 0)
@@ -28,7 +40,9 @@ op op_of(host *h, const gg_tensor *t) {
 
 /* A fork may give the number to another type, so the name and the size must agree too. */
 static tensor_type find_type(const host *h, int32_t number) {
-    enum { WHOLE_BLOCKS = 1024 };
+    enum {
+        WHOLE_BLOCKS = 1024
+    };
     tensor_type type;
     moe_weight row;
     if (moe_format_from_ggml_type(NULL, number, &type.format, &type.dtype) ||
@@ -43,7 +57,9 @@ static tensor_type find_type(const host *h, int32_t number) {
 }
 
 tensor_type type_of(host *h, const gg_tensor *t) {
-    enum { DTYPES = 256 };
+    enum {
+        DTYPES = 256
+    };
     if (t->type < 0 || t->type >= MAX_NUMBERS)
         return (tensor_type){0};
     if (!h->types[t->type]) {

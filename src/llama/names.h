@@ -7,10 +7,24 @@
 
 typedef enum op {
     OP_OTHER = 1,
-    OP_ADD, OP_ADD_ID, OP_CLAMP, OP_CONT, OP_GET_ROWS, OP_GLU, OP_MUL, OP_MUL_MAT, OP_MUL_MAT_ID,
-    OP_REPEAT, OP_SQR, OP_UNARY,
+    OP_ADD,
+    OP_ADD_ID,
+    OP_CLAMP,
+    OP_CONT,
+    OP_GET_ROWS,
+    OP_GLU,
+    OP_MUL,
+    OP_MUL_MAT,
+    OP_MUL_MAT_ID,
+    OP_REPEAT,
+    OP_SQR,
+    OP_UNARY,
     /* From here on, they compute nothing. */
-    OP_VIEW, OP_NONE, OP_PERMUTE, OP_RESHAPE, OP_TRANSPOSE,
+    OP_VIEW,
+    OP_NONE,
+    OP_PERMUTE,
+    OP_RESHAPE,
+    OP_TRANSPOSE,
     OP_END,
 } op;
 

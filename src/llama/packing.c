@@ -13,7 +13,9 @@
 #define HUGE_PAGE ((size_t)2 << 20)
 
 /* More would only wait for memory. */
-enum { MAX_THREADS = 16 };
+enum {
+    MAX_THREADS = 16
+};
 
 typedef struct loop {
     moe_task_fn run;
@@ -84,7 +86,8 @@ void *pack_weight(moe_weight weight, size_t *bytes) {
     if (create_context(&threads, &ctx))
         return NULL;
     unsigned char *memory = moe_pack_bytes(ctx, &weight, bytes) ? NULL : allocate(*bytes);
-    if (memory && moe_pack(ctx, &(moe_pack_args){weight, MOE_TENSOR(memory, (int64_t)*bytes), NULL})) {
+    if (memory &&
+        moe_pack(ctx, &(moe_pack_args){weight, MOE_TENSOR(memory, (int64_t)*bytes), NULL})) {
         free_packed(memory, *bytes);
         memory = NULL;
     }

@@ -138,7 +138,8 @@ static int take_layer(plan *p, int last) {
     if (!experts) {
         if (!*t->why_apart)
             snprintf(t->why_apart, sizeof t->why_apart, "%s",
-                     contained ? "we cannot read all their weights" : "their inner values are used");
+                     contained ? "we cannot read all their weights"
+                               : "their inner values are used");
         return last;
     }
     for (int i = first; i < last; i++)
@@ -157,7 +158,8 @@ static void note_left(plan *p, const gg_tensor *weight) {
         snprintf(why, sizeof p->pass->tally.why_left, "we do not read %s",
                  p->host->gg.type_name(weight->type));
     else if (!*why)
-        snprintf(why, sizeof p->pass->tally.why_left, "we cannot read their tensors where they lie");
+        snprintf(why, sizeof p->pass->tally.why_left,
+                 "we cannot read their tensors where they lie");
 }
 
 static void take_projection(plan *p, int index) {

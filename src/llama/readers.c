@@ -18,7 +18,8 @@ bool count_readers(readers *r, gg_tensor *const *nodes, int count) {
     for (int n = 0; r->slots && n < count; n++) {
         /* A node comes before its readers. Leaves never enter the table. */
         for (int i = 0; i < GG_SOURCES; i++) {
-            reader_count *slot = nodes[n]->src[i] && nodes[n]->src[i]->src[0] ? slot_of(r, nodes[n]->src[i]) : NULL;
+            reader_count *slot =
+                nodes[n]->src[i] && nodes[n]->src[i]->src[0] ? slot_of(r, nodes[n]->src[i]) : NULL;
             if (slot && slot->tensor)
                 slot->count++;
         }

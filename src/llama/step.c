@@ -87,7 +87,8 @@ static moe_status run_routed(const step *s) {
 /* The input's three outer axes are all rows. Evenly spaced ones go in one call. */
 static moe_status run_plain(const step *s) {
     const gg_tensor *x = s->result->src[1];
-    moe_project_args args = {.weight = weight_of(&s->matrices), .x = matrix(x, s->input_dtype, 1, 0)};
+    moe_project_args args = {.weight = weight_of(&s->matrices),
+                             .x = matrix(x, s->input_dtype, 1, 0)};
     int64_t parts = x->ne[2] * x->ne[3];
     if (x->nb[2] == x->nb[1] * (size_t)x->ne[1] && x->nb[3] == x->nb[2] * (size_t)x->ne[2]) {
         args.x.shape[0] *= parts;
@@ -107,7 +108,9 @@ static moe_status run_plain(const step *s) {
 static moe_status body(moe_context *ctx, void *user) {
     const step *s = user;
     workshop *w = s->workshop;
-    moe_status status = s->experts ? run_layer(s) : s->result->src[2] ? run_routed(s) : run_plain(s);
+    moe_status status = s->experts          ? run_layer(s)
+                        : s->result->src[2] ? run_routed(s)
+                                            : run_plain(s);
     if (status && !w->status) {
         w->status = status;
         say("%s failed with %s. %s", s->result->name, moe_status_name(status), moe_last_error(ctx));

@@ -6,7 +6,9 @@
 
 #include "abi.h"
 
-enum { TABLE_BUCKETS = 509 };
+enum {
+    TABLE_BUCKETS = 509
+};
 
 /* The first member of a larger struct. */
 typedef struct entry {

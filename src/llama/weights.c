@@ -41,7 +41,8 @@ bool is_claimed(host *h, const gg_tensor *t) {
     t = root_of(t);
     return type_of(h, t).dtype == MOE_U8 && t->buffer && t->ne[3] == 1 && !is_empty(t) &&
            (t->ne[2] > 1 || !h->experts_only) &&
-           strcmp(h->gg.backend_buffer_name(t->buffer), "CPU_REPACK") == 0 && h->gg.is_contiguous(t);
+           strcmp(h->gg.backend_buffer_name(t->buffer), "CPU_REPACK") == 0 &&
+           h->gg.is_contiguous(t);
 }
 
 bool is_weight(const host *h, const gg_tensor *t) {

@@ -1,7 +1,7 @@
 /* Where a weight's numbers are.
  *
- * llama.cpp offers each weight to the CPU_REPACK buffer, unless the user has turned repacking off or
- * another device may want it. We accept those that we can pack, and pack them into memory of our
+ * llama.cpp offers each weight to the CPU_REPACK buffer, unless the user has turned repacking off
+ * or another device may want it. We accept those that we can pack, and pack them into memory of our
  * own as they load. ggml's memory for them is never touched, and so never becomes resident. */
 #ifndef MOEOPS_LLAMA_WEIGHTS_H
 #define MOEOPS_LLAMA_WEIGHTS_H
@@ -18,7 +18,8 @@ typedef struct matrices {
 
 moe_weight weight_of(const matrices *m);
 
-/* Whether the tensor is, or is a view of, a weight that is ours to pack. It holds before loading. */
+/* Whether the tensor is, or is a view of, a weight that is ours to pack. It holds before loading.
+ */
 bool is_claimed(host *h, const gg_tensor *t);
 
 /* The same once it is loaded: false if ggml repacked it before we could. */

@@ -39,7 +39,8 @@ typedef struct activate_job {
 
 static moe_slab project_inputs(const activate_job *job, moe_role role, const moe_segment *segment,
                                moe_range columns, int32_t worker) {
-    moe_product product = {(int)role, &job->ffn->inputs, job->input_of, .slab = role == MOE_UP, .row_weights = job->row_weights};
+    moe_product product = {(int)role, &job->ffn->inputs, job->input_of, .slab = role == MOE_UP,
+                           .row_weights = job->row_weights};
     return moe_project_slab(&job->ffn->projector, product, segment, columns, worker);
 }
 

@@ -25,11 +25,11 @@ typedef struct layer {
     int64_t piece_tokens; /* the most */
     int64_t sum_columns;
 
-    float *sums;       /* per worker: [piece_tokens][sum_columns] */
-    float *staged;     /* [rows][H], or NULL */
-    float *weights;    /* of the piece's slots */
+    float *sums;        /* per worker: [piece_tokens][sum_columns] */
+    float *staged;      /* [rows][H], or NULL */
+    float *weights;     /* of the piece's slots */
     float *row_weights; /* the same, for each sorted row */
-    int32_t *token_of; /* each sorted row's token within the piece */
+    int32_t *token_of;  /* each sorted row's token within the piece */
 
     moe_range tokens; /* of the piece */
     moe_order order;
@@ -95,10 +95,11 @@ static void combine_columns(const layer *job, moe_range columns, int32_t worker)
             moe_slab slab = results_of(job, segment, left, worker);
             for (int64_t r = 0; r < segment->rows; r++) {
                 int64_t row = segment->first_row + r;
-                kernels->add[MOE_F32](
-                    sums + job->token_of[row] * width + (left.begin - columns.begin),
-                    slab.values + r * slab.stride, job->args->weigh_inputs ? 1 : job->row_weights[row],
-                    slab.columns.end - left.begin);
+                kernels->add[MOE_F32](sums + job->token_of[row] * width +
+                                          (left.begin - columns.begin),
+                                      slab.values + r * slab.stride,
+                                      job->args->weigh_inputs ? 1 : job->row_weights[row],
+                                      slab.columns.end - left.begin);
             }
             left.begin = slab.columns.end;
         }

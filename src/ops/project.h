@@ -29,8 +29,8 @@ void moe_projector_place(moe_projector *projector, char *memory);
 typedef struct moe_product {
     int projection;
     const moe_encoded *inputs;
-    const int32_t *input_of; /* row r reads input input_of[r]; NULL: input r */
-    int slab;                /* 0 or 1: a worker can hold two results at once */
+    const int32_t *input_of;  /* row r reads input input_of[r]; NULL: input r */
+    int slab;                 /* 0 or 1: a worker can hold two results at once */
     const float *row_weights; /* optional: what each row's input is multiplied by */
 } moe_product;
 
@@ -41,8 +41,8 @@ typedef struct moe_slab {
     moe_range columns;
 } moe_slab;
 
-/* Computes the first of `columns` that fit in the worker's slab, scales and bias included. How many that is
- * depends on the columns and the segment alone. */
+/* Computes the first of `columns` that fit in the worker's slab, scales and bias included. How many
+ * that is depends on the columns and the segment alone. */
 moe_slab moe_project_slab(const moe_projector *projector, moe_product product,
                           const moe_segment *segment, moe_range columns, int32_t worker);
 

@@ -14,7 +14,8 @@ bool moe_expert_buffers_init(moe_expert_buffers *buffers, moe_call *call,
 }
 
 static double real_at(const moe_plane *plane, int64_t i) {
-    return moe_decode_real(plane->dtype, (const char *)plane->data + i * plane->stride * moe_element_size(plane->dtype));
+    return moe_decode_real(plane->dtype, (const char *)plane->data +
+                                             i * plane->stride * moe_element_size(plane->dtype));
 }
 
 double moe_reference_output(const moe_projection *projection, int64_t expert, int64_t output,

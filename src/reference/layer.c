@@ -14,7 +14,8 @@ bool moe_reference_layer(moe_call *call, const moe_layer_args *args, const moe_s
             if (slots->ids[slot] == -1)
                 continue;
             double weight = moe_present(&args->weights) ? moe_get_real(&args->weights, slot) : 1;
-            moe_reference_expert(args->experts, slots->ids[slot], &args->x, token, args->weigh_inputs ? weight : 1, &buffers);
+            moe_reference_expert(args->experts, slots->ids[slot], &args->x, token,
+                                 args->weigh_inputs ? weight : 1, &buffers);
             for (int64_t h = 0; h < hidden; h++)
                 buffers.sum[h] += (args->weigh_inputs ? 1 : weight) * buffers.y[h];
         }

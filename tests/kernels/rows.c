@@ -59,7 +59,9 @@ static double activation(const moe_activation_params *params, double gate, doubl
     double u = fmax(fmin(up, params->limit), -params->limit) + params->up_offset;
     /* (1 + tanh(z)) / 2 is sigmoid(2 z), which does not cancel. */
     double z = sqrt(2 / M_PI) * (g + 0.044715 * g * g * g);
-    g = params->kind == MOE_ACT_REGLU ? fmax(g, 0) : g / (1 + exp(params->kind == MOE_ACT_GEGLU ? -2 * z : -params->alpha * g));
+    g = params->kind == MOE_ACT_REGLU
+            ? fmax(g, 0)
+            : g / (1 + exp(params->kind == MOE_ACT_GEGLU ? -2 * z : -params->alpha * g));
     return (params->limit_after ? fmin(g, params->limit) : g) * u;
 }
 

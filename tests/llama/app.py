@@ -1,4 +1,4 @@
-"""app.py MODEL MODEL: uses llama-cpp-python with several models at once, and writes their logits."""
+"""app.py MODEL MODEL: runs several models at once in llama-cpp-python, and writes their logits."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor

@@ -60,7 +60,8 @@ static tensor *unequal_limits(struct ggml_context *arena, tensor *gate, tensor *
 
 static void only_known_activations_fuse(void **state) {
     (void)state;
-    activation_fn *known[] = {ggml_swiglu_split, ggml_geglu_split, ggml_reglu_split, oai, relu2, clamped};
+    activation_fn *known[] = {
+        ggml_swiglu_split, ggml_geglu_split, ggml_reglu_split, oai, relu2, clamped};
     activation_fn *unknown[] = {ggml_geglu_quick_split, ggml_mul, unequal_limits};
     for (int i = 0; i < (ggml_swiglu_clamp ? 6 : 5); i++) {
         chosen = known[i];
@@ -79,9 +80,10 @@ static tensor *plain(scene *s) {
 static void every_type_fuses(void **state) {
     (void)state;
     const enum ggml_type types[] = {
-        GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_Q4_1, GGML_TYPE_Q8_0, GGML_TYPE_Q2_K, GGML_TYPE_Q3_K,
-        GGML_TYPE_Q4_K, GGML_TYPE_Q5_K, GGML_TYPE_Q6_K, GGML_TYPE_IQ4_NL, GGML_TYPE_IQ4_XS,
-        GGML_TYPE_IQ3_XXS, GGML_TYPE_TQ1_0, GGML_TYPE_TQ2_0, GGML_TYPE_NVFP4, GGML_TYPE_Q1_0};
+        GGML_TYPE_F16,   GGML_TYPE_BF16,   GGML_TYPE_Q4_1,   GGML_TYPE_Q8_0,
+        GGML_TYPE_Q2_K,  GGML_TYPE_Q3_K,   GGML_TYPE_Q4_K,   GGML_TYPE_Q5_K,
+        GGML_TYPE_Q6_K,  GGML_TYPE_IQ4_NL, GGML_TYPE_IQ4_XS, GGML_TYPE_IQ3_XXS,
+        GGML_TYPE_TQ1_0, GGML_TYPE_TQ2_0,  GGML_TYPE_NVFP4,  GGML_TYPE_Q1_0};
     for (size_t i = 0; i < sizeof types / sizeof *types; i++) {
         outcome o = compare(types[i], plain);
         if (!o.fused || !(o.error < 4e-2))

@@ -28,8 +28,9 @@ static void fill(tensor *t, float scale, uint32_t seed) {
 
 static ggml_backend_buffer_type_t repack_buffer_type(void) {
     ggml_backend_reg_t cpu = ggml_backend_cpu_reg();
-    ggml_backend_dev_get_extra_bufts_t list = (ggml_backend_dev_get_extra_bufts_t)
-        ggml_backend_reg_get_proc_address(cpu, "ggml_backend_dev_get_extra_bufts");
+    ggml_backend_dev_get_extra_bufts_t list =
+        (ggml_backend_dev_get_extra_bufts_t)ggml_backend_reg_get_proc_address(
+            cpu, "ggml_backend_dev_get_extra_bufts");
     ggml_backend_buffer_type_t *type = list(ggml_backend_reg_dev_get(cpu, 0));
     while (strcmp(ggml_backend_buft_name(*type), "CPU_REPACK") != 0)
         type++;
@@ -45,8 +46,8 @@ weights load_weights(enum ggml_type type, bool repack) {
     /* As llama.cpp does before it loads anything. */
     ggml_backend_dev_supports_op(ggml_backend_reg_dev_get(ggml_backend_cpu_reg(), 0), w.gate);
     w.buffer = ggml_backend_alloc_ctx_tensors_from_buft(
-        w.arena, repack && ggml_is_quantized(type) ? repack_buffer_type()
-                                                   : ggml_backend_cpu_buffer_type());
+        w.arena,
+        repack && ggml_is_quantized(type) ? repack_buffer_type() : ggml_backend_cpu_buffer_type());
     ggml_backend_buffer_set_usage(w.buffer, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
     tensor *all[] = {w.gate, w.up, w.down, w.dense};
     for (uint32_t i = 0; i < 4; i++)
@@ -68,7 +69,8 @@ tensor *add_experts(scene *s, activation_fn *activation) {
 tensor *add_sum(scene *s, tensor *slots, int count) {
     tensor *sum = NULL;
     for (size_t i = 0; i < (size_t)count; i++) {
-        tensor *slot = ggml_view_2d(s->arena, slots, HIDDEN, TOKENS, slots->nb[2], i * slots->nb[1]);
+        tensor *slot =
+            ggml_view_2d(s->arena, slots, HIDDEN, TOKENS, slots->nb[2], i * slots->nb[1]);
         sum = sum ? ggml_add(s->arena, sum, slot) : slot;
     }
     return sum;

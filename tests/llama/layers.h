@@ -6,7 +6,13 @@
 #include <ggml-backend.h>
 #include <ggml.h>
 
-enum { TOKENS = 5, TOP_K = 3, EXPERTS = 4, HIDDEN = 256, WIDTH = 256 };
+enum {
+    TOKENS = 5,
+    TOP_K = 3,
+    EXPERTS = 4,
+    HIDDEN = 256,
+    WIDTH = 256
+};
 
 typedef struct ggml_tensor tensor;
 

@@ -6,7 +6,10 @@
 #include <string.h>
 
 /* The first batch asks for no logits, which leaves its last layer with no tokens. */
-enum { BATCH = 40, SINGLES = 8 };
+enum {
+    BATCH = 40,
+    SINGLES = 8
+};
 
 static void require(bool condition, const char *what) {
     if (!condition) {

@@ -18,7 +18,9 @@ def plugin():
 
 
 def build(path, source, *flags):
-    subprocess.run(["cc", "-xc", "-", "-xnone", "-o", path, *flags], input=source.encode(), check=True)
+    subprocess.run(
+        ["cc", "-xc", "-", "-xnone", "-o", path, *flags], input=source.encode(), check=True
+    )
     return path
 
 

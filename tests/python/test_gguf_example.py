@@ -231,7 +231,9 @@ def test_choosing_top_k(run, refuses):
 
 
 def test_what_is_left_out_is_named(run):
-    names = [f"blk.0.ffn_{n}" for n in ("gate_inp.weight", "up_shexp.weight", "up_exps.input_scale")]
+    names = [
+        f"blk.0.ffn_{n}" for n in ("gate_inp.weight", "up_shexp.weight", "up_exps.input_scale")
+    ]
     others = plain(*names, "blk.0.ffn_norm.weight", "blk.1.ffn_up_shexp.weight")
     write(stacks() | others, "nomic-bert-moe", {"expert_used_count": 2, "swiglu_clamp_exp": [7.0]})
     assert re.findall("left out (.*)", run()) == [

@@ -71,7 +71,8 @@ static void add_bf16(float *sum, const void *row, float weight, int64_t n) {
 static float activate_gate(const moe_activation_params *params, float g) {
     if (params->kind == MOE_ACT_REGLU)
         return g < 0 ? 0 : g;
-    float slope = params->kind == MOE_ACT_GEGLU ? MOE_GELU_LINEAR + MOE_GELU_CUBIC * g * g : params->alpha;
+    float slope =
+        params->kind == MOE_ACT_GEGLU ? MOE_GELU_LINEAR + MOE_GELU_CUBIC * g * g : params->alpha;
     return g / (1 + expf(-slope * g));
 }
 
