@@ -2,6 +2,7 @@ if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux)
   message(FATAL_ERROR "MOEOPS_LLAMA needs Linux, since the plug-in goes in through LD_PRELOAD.")
 endif()
 find_package(Threads REQUIRED)
+include(GNUInstallDirs)
 
 # The plug-in holds the library's own objects, but none of its OpenMP: preloaded, our runtime would
 # displace the one that llama.cpp was built with.
@@ -35,7 +36,7 @@ if(SKBUILD)
 else()
   file(RELATIVE_PATH installed_folder ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
   if(MOEOPS_INSTALL)
-    install(TARGETS moeops-llama ggml-moeops)
+    install(TARGETS moeops-llama ggml-moeops LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
   endif()
 endif()
 target_compile_definitions(moeops-llama PRIVATE INSTALLED_FOLDER="${installed_folder}")

@@ -22,11 +22,11 @@ static bool has_our_layout(host *h, gg_arena *arena) {
     gg_tensor *view = gg->view_1d(arena, leaf, 2, 8);
     gg_tensor *custom =
         gg->custom_4d(arena, GG_F32, 1, 1, 1, 1, &view, 1, run_step, GG_ALL_THREADS, NULL);
-    gg->set_output(view);
+    gg->set_output(custom);
     gg_custom_fn function = run_step;
     bool same = leaf->type == GG_I32 && leaf->ne[0] == 3 && leaf->ne[1] == 2 && leaf->ne[3] == 1 &&
                 leaf->nb[0] == 4 && leaf->nb[1] == 12 && leaf->nb[3] == 24 && leaf->flags == 0 &&
-                view->flags == GG_FLAG_OUTPUT && view->src[0] == leaf && view->viewed == leaf &&
+                custom->flags == GG_FLAG_OUTPUT && view->src[0] == leaf && view->viewed == leaf &&
                 view->view_offset == 8 && view->data == gg->get_data(view) &&
                 view->name == gg->get_name(view) && custom->src[0] == view &&
                 memcmp(custom->params, &function, sizeof function) == 0 &&

@@ -4,7 +4,7 @@ import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Type
 
-HIDDEN, WIDTH, EXPERTS, HEADS, HEAD, RANK, LAYERS = 128, 96, 8, 4, 32, 64, 3
+HIDDEN, WIDTH, EXPERTS, HEADS, HEAD, RANK, LAYERS = 128, 96, 8, 4, 32, 64, 4
 VOCABULARY = 3 + 256 + 29
 
 # name: llama.cpp's architecture, and what it has beyond attention and plain experts.
@@ -72,7 +72,7 @@ def add_settings(m, traits):
     if "window" in traits:
         m.add_sliding_window(128)
     if "late_limit" in traits:
-        m.add_sliding_window_pattern([True] * LAYERS)
+        m.add_sliding_window_pattern([True, False] * (LAYERS // 2))
         m.add_swiglu_clamp_exp([0.75] * LAYERS)
     if "latent" in traits:
         m.add_head_count_kv(1)

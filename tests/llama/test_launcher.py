@@ -88,7 +88,9 @@ def test_a_ggml_that_calls_itself_directly_runs_stock(compile_for_host, model, t
     source = """#define _GNU_SOURCE
         #include <dlfcn.h>
         int ggml_backend_graph_compute_async(void *backend, void *graph) {
-            void *ggml = dlopen("libggml-base.so", RTLD_LAZY | RTLD_NOLOAD);
+            Dl_info found;
+            dladdr(dlsym(RTLD_DEFAULT, "ggml_init"), &found);
+            void *ggml = dlopen(found.dli_fname, RTLD_LAZY);
             return ((int (*)(void *, void *))dlsym(ggml, __func__))(backend, graph);
         }"""
     direct = build(tmp_path / "libdirect.so", source, "-shared", "-fPIC")

@@ -50,7 +50,7 @@ def test_experts_only(logits, model):
 def test_an_adapted_layer_runs_one_projection_at_a_time(logits, model, tmp_path):
     command = [logits, "--lora", write_lora(tmp_path / "lora.gguf", "qwen3"), model("qwen3")]
     found, [line] = run(LAUNCHER, *command)
-    assert "fused 2 of 3 MoE layers" in line
+    assert "fused 3 of 4 MoE layers" in line
     assert line.endswith("; 1 run one projection at a time, as we cannot fuse their ADD")
     assert_close(found, run(*command)[0])
     assert np.median(errors(found, run(logits, model("qwen3"))[0])) > 0.1

@@ -22,7 +22,7 @@ def test_llama_cpp_python_with_several_models_at_once(model):
     command = [sys.executable, Path(__file__).with_name("app.py"), model("qwen3"), model("gpt-oss")]
     found, lines = run(LAUNCHER, *command)
     assert len(lines) == 6
-    assert all("fused 3 of 3 MoE layers" in line for line in lines)
+    assert all("fused 4 of 4 MoE layers" in line for line in lines)
     assert_close(found, run(*command)[0])
 
 
@@ -43,7 +43,7 @@ def test_weights_are_resident_once(tmp_path, monkeypatch):
     """
     output, _ = run(LAUNCHER, sys.executable, "-c", script, path)
     loaded, peak, freed = (int(kib) * 1024 / path.stat().st_size for kib in output.split())
-    # One of the nine tensors of experts is being packed at a time.
+    # One of the twelve tensors of experts is being packed at a time.
     assert 1 < loaded <= peak < 1.35
     assert freed < 0.2
 
@@ -55,13 +55,13 @@ def test_imatrix_sees_the_same_activations(conda, model, tmp_path):
     def importance(name, *launcher):
         path = tmp_path / f"{name}.gguf"
         options = ["-m", model("qwen3"), "-f", text, "-o", path, "-c", "64", "-t", "2"]
-        _, lines = run(*launcher, conda / "bin/llama-imatrix", *options, "--no-warmup")
+        _, lines = run(*launcher, conda / "bin/llama-imatrix", *options)
         tensors = gguf.GGUFReader(path).tensors
         return {t.name: t.data.sum() for t in tensors if "exps" in t.name}, lines
 
     (found, [line]), (wanted, _) = importance("ours", LAUNCHER), importance("stock")
-    assert line.endswith("; 3 run one projection at a time, as the graph comes in pieces")
-    assert len(wanted) == 18
+    assert line.endswith("; 4 run one projection at a time, as the graph comes in pieces")
+    assert len(wanted) == 24
     np.testing.assert_allclose([found[name] for name in wanted], list(wanted.values()), rtol=0.05)
 
 
@@ -97,7 +97,7 @@ def test_the_server_answers_parallel_requests_as_it_does_single_ones(conda, mode
         alone = [complete(first) for first in range(10, 250, 30)]
         with ThreadPoolExecutor(4) as pool:
             together = list(pool.map(complete, range(10, 250, 30)))
-    assert "moeops: fused 2 of 2 MoE layers" in (tmp_path / "log").read_text()
+    assert "moeops: fused 3 of 3 MoE layers" in (tmp_path / "log").read_text()
     assert len({tuple(tokens) for tokens in alone}) == 8
     # ggml's attention and router round differently in a batch, which may tip a close choice.
     assert sum(a == b and len(a) == 24 for a, b in zip(alone, together, strict=True)) >= 5
