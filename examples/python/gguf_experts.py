@@ -42,8 +42,8 @@ class Layer:
     left_out: list[str]
 
     def experts(self, *, pack: bool) -> moeops.Experts:
-        bank = moeops.Bank(**self.weights, **self.scales)
-        return moeops.Experts(bank, pack=pack, **self.settings)
+        fields: dict[str, Any] = {**self.weights, **self.scales}
+        return moeops.Experts(moeops.Bank(**fields), pack=pack, **self.settings)
 
 
 def type_name(number: int, unknown: str) -> str:
@@ -108,7 +108,8 @@ def find_layer(model: Model, wanted: int | None) -> Layer:
         if projection not in present:
             raise ModelError(f"{prefix}{projection}_exps.weight is missing")
 
-    weights, scales, types = {}, {}, {}
+    weights, types = {}, {}
+    scales: dict[str, Any] = {}
     for projection in present:
         name, bias = (f"{prefix}{projection}_exps.{kind}" for kind in ("weight", "bias"))
         weight = view(model, name, 3)

@@ -13,7 +13,8 @@ MOE_INLINE void take_digits(const uint8_t *restrict bytes, int count, int digits
 
 MOE_INLINE void map_block(moe_way way, uint8_t *block, moe_unpacked *pieces, int64_t index) {
     (void)index;
-    (void)way;
+    if (way != MOE_UNPACK) /* it is packed and unpacked by copying */
+        return;
     take_digits(block, 32, 5, pieces->codes);
     take_digits(block + 32, 16, 5, pieces->codes + 160);
     take_digits(block + 48, 4, 4, pieces->codes + 240);

@@ -26,6 +26,8 @@ enum {
 enum {
     GG_FLAG_OUTPUT = 2,
     GG_DEVICE_CPU = 0,
+    GG_DEVICE_GPU = 1,
+    GG_DEVICE_IGPU = 2,
     GG_USAGE_WEIGHTS = 1,
     GG_ALL_THREADS = -1
 };

@@ -86,13 +86,18 @@ static bool has_fast_kernels(void) {
     return fast;
 }
 
+static bool is_set(const char *variable) {
+    const char *value = getenv(variable);
+    return value && strcmp(value, "1") == 0;
+}
+
 static void check(host *h, gg_device *cpu) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);
     checking = true;
     if (h->verdict == UNCHECKED) {
-        const char *only = getenv("MOEOPS_LLAMA_EXPERTS_ONLY");
-        h->experts_only = only && strcmp(only, "1") == 0;
+        h->experts_only = is_set("MOEOPS_LLAMA_EXPERTS_ONLY");
+        h->in_place = is_set("MOEOPS_LLAMA_IN_PLACE");
         if (h->missing)
             say("this ggml has no %s" STOCK, h->missing);
         h->verdict = !h->missing && has_fast_kernels() && understands(h, cpu) ? SERVED : REFUSED;

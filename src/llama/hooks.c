@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "experts.h"
+#include "offers.h"
 #include "plan.h"
 
 #define HOOK __attribute__((visibility("default")))
@@ -38,11 +39,6 @@ HOOK int ggml_backend_graph_compute_async(gg_backend *backend, gg_graph *graph) 
     return status;
 }
 
-/* To choose a weight's buffer, llama.cpp asks about its op, with the weight in an empty one. */
-static bool is_offer(const host *h, const gg_tensor *weight) {
-    return h->gg.backend_buffer_get_size(root_of(weight)->buffer) == 0 && !is_weight(h, weight);
-}
-
 HOOK bool ggml_backend_dev_supports_op(gg_device *device, const gg_tensor *node) {
     host *h = CALLERS_HOST();
     note_reached(REACHED_SUPPORTS);
@@ -54,7 +50,7 @@ HOOK bool ggml_backend_dev_supports_op(gg_device *device, const gg_tensor *node)
         if (!node->src[i] || !is_claimed(h, node->src[i]))
             continue;
         if (is_offer(h, node->src[i]))
-            return i == 0 && match_projection(h, node);
+            return i == 0 && accept_offer(h, device, node, __builtin_return_address(0));
         sources[i] = *node->src[i];
         sources[i].buffer = NULL;
         asked.src[i] = &sources[i];
@@ -70,6 +66,7 @@ static bool is_ours_to_copy(host *h, const gg_tensor *t, size_t offset, size_t s
 
 HOOK void ggml_backend_tensor_set(gg_tensor *t, const void *bytes, size_t offset, size_t size) {
     host *h = CALLERS_HOST();
+    end_offers();
     if (is_ours_to_copy(h, t, offset, size))
         store_weight(h, t, bytes, offset, size);
     else
@@ -86,12 +83,15 @@ HOOK void ggml_backend_tensor_get(const gg_tensor *t, void *bytes, size_t offset
 
 HOOK void ggml_backend_buffer_free(gg_buffer *buffer) {
     host *h = CALLERS_HOST();
-    if (is_served(h) && buffer && h->gg.backend_buffer_get_size(buffer) > 0) {
+    if (is_served(h) && buffer) {
         forget_experts(buffer);
         forget_weights(buffer);
         forget_report(buffer);
-        if (h->gg.backend_buffer_get_usage(buffer) == GG_USAGE_WEIGHTS)
+        /* Also after a dry run of loading, as when llama.cpp fits a model to its devices. */
+        if (h->gg.backend_buffer_get_usage(buffer) == GG_USAGE_WEIGHTS) {
+            end_offers();
             free_idle_plans();
+        }
     }
     h->gg.backend_buffer_free(buffer);
 }

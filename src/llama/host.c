@@ -65,8 +65,7 @@ void say(const char *format, ...) {
     fprintf(stderr, "moeops: %s\n", line);
 }
 
-/* It is never closed, so that no other library can take an address that we remember. */
-static void *open_library_at(const void *address) {
+void *open_library_at(const void *address) {
     Dl_info info;
     return address && dladdr(address, &info) ? dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD)
                                              : NULL;

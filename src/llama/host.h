@@ -25,7 +25,7 @@ typedef struct host {
 
     /* check.c sets the verdict last. */
     _Atomic verdict verdict;
-    bool experts_only;
+    bool experts_only, in_place;
     gg_tensor custom; /* a node that calls run_step on all threads */
     gg_tensor none;   /* a node that does nothing */
 
@@ -35,6 +35,9 @@ typedef struct host {
 
 /* The ggml that the code at this address was linked with. Never NULL. */
 host *host_of(void *caller);
+
+/* For dlsym, or NULL. It is never closed, so no other library can take an address that we keep. */
+void *open_library_at(const void *address);
 
 static inline bool is_served(const host *h) {
     return h->verdict == SERVED;

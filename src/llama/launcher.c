@@ -17,13 +17,14 @@ enum {
 };
 
 static const char usage[] =
-    "Usage: moeops-llama [--experts-only] COMMAND [ARGUMENT...]\n"
+    "Usage: moeops-llama [OPTION...] COMMAND [ARGUMENT...]\n"
     "Runs a program that uses llama.cpp, with its MoE layers and quantized matrices on libmoeops.\n"
     "\n"
     "    moeops-llama llama-server -m model.gguf\n"
     "    moeops-llama python app.py\n"
     "\n"
     "  --experts-only  leave the matrices that are not experts to llama.cpp\n"
+    "  --in-place      read the weights in the mapped file, and pack none\n"
     "  --help          print this\n"
     "  --version       print the version\n";
 
@@ -80,9 +81,12 @@ int main(int argc, char **argv) {
             return fputs(usage, stdout) < 0;
         if (strcmp(option, "--version") == 0)
             return puts("moeops-llama " MOE_VERSION) < 0;
-        if (strcmp(option, "--experts-only") != 0)
+        if (strcmp(option, "--experts-only") == 0)
+            setenv("MOEOPS_LLAMA_EXPERTS_ONLY", "1", 1);
+        else if (strcmp(option, "--in-place") == 0)
+            setenv("MOEOPS_LLAMA_IN_PLACE", "1", 1);
+        else
             fail(OWN_FAILURE, option, "no such option; the command comes before its own options");
-        setenv("MOEOPS_LLAMA_EXPERTS_ONLY", "1", 1);
     }
     if (first >= argc) {
         fputs(usage, stderr);

@@ -89,14 +89,22 @@ static step *replace(plan *p, int index) {
     return s;
 }
 
-/* The index of the layer's first node, or -1 unless all are here with no other work among them.
- * Other work could overwrite the layer's inputs, which ggml thinks have been read by then. */
+enum {
+    INCOMPLETE = -1,
+    INTERRUPTED = -2
+};
+
+/* The index of the layer's first node, if all are in this part with no other work among them. Other
+ * work could overwrite the layer's inputs, which ggml thinks have been read by then. */
 static int find_start(const plan *p, const layer *l, int last) {
     for (int i = last, left = l->member_count; i >= 0; i--) {
-        if (is_member(l, p->nodes[i]) ? --left == 0 : !is_idle(p->host, p->nodes[i]))
-            return left == 0 ? i : -1;
+        bool member = is_member(l, p->nodes[i]);
+        if (member && --left == 0)
+            return i;
+        if (!member && !is_idle(p->host, p->nodes[i]))
+            return INTERRUPTED;
     }
-    return -1;
+    return INCOMPLETE;
 }
 
 /* Whether nothing else needs a value that the fused layer never writes. */
@@ -115,41 +123,43 @@ static bool is_self_contained(const plan *p, const layer *l) {
     return reads == l->inner_reads;
 }
 
-static void count_weight(plan *p, const gg_tensor *weight) {
+static void count_weight(plan *p, const matrices *weight) {
     p->pass->tally.weights++;
-    p->pass->tally.packed_weights += is_ours(p->host, weight);
+    p->pass->tally.packed_weights += weight->packed_bytes > 0;
 }
 
-/* Returns the index of the first node that it replaced, or `last` if that ends no layer. */
-static int take_layer(plan *p, int last) {
+/* Notes the first reason, and returns false. */
+static bool keep_apart(plan *p, const char *why, const char *detail) {
     tally *t = &p->pass->tally;
+    if (!*t->why_apart)
+        snprintf(t->why_apart, sizeof t->why_apart, "%s%s", why, detail);
+    return false;
+}
+
+static bool take_layer(plan *p, int last) {
     layer l;
-    if (!match_layer(p->host, p->nodes[last], &l)) {
-        if (l.obstacle && !*t->why_apart)
-            snprintf(t->why_apart, sizeof t->why_apart, "we cannot fuse their %s",
-                     p->host->gg.op_desc(l.obstacle));
-        return last;
-    }
+    if (!match_layer(p->host, p->nodes[last], &l))
+        return l.obstacle &&
+               keep_apart(p, "we cannot fuse their ", p->host->gg.op_desc(l.obstacle));
     int first = find_start(p, &l, last);
-    if (first < 0)
-        return last;
-    bool contained = is_self_contained(p, &l);
-    const moe_experts *experts = contained ? experts_of(p->host, p->workshop.ctx, &l) : NULL;
-    if (!experts) {
-        if (!*t->why_apart)
-            snprintf(t->why_apart, sizeof t->why_apart, "%s",
-                     contained ? "we cannot read all their weights"
-                               : "their inner values are used");
-        return last;
-    }
+    if (first == INTERRUPTED)
+        return keep_apart(p, "other work lies among their nodes", "");
+    if (first == INCOMPLETE)
+        return false;
+    if (!is_self_contained(p, &l))
+        return keep_apart(p, "their inner values are used", "");
+    const moe_experts *experts = experts_of(p->host, p->workshop.ctx, &l);
+    matrices down;
+    if (!experts || !find_weight(p->host, l.down.weight, &down))
+        return keep_apart(p, "we cannot read all their weights", "");
     for (int i = first; i < last; i++)
         p->nodes[i] = &p->host->none;
     step *s = replace(p, last);
     s->experts = experts;
     s->inputs = l.inputs;
-    t->fused++;
-    count_weight(p, l.down.weight);
-    return first;
+    p->pass->tally.fused++;
+    count_weight(p, &down);
+    return true;
 }
 
 static void note_left(plan *p, const gg_tensor *weight) {
@@ -182,7 +192,7 @@ static void take_projection(plan *p, int index) {
         count_layer(&t->apart, node->src[2]);
     else
         t->matrices++;
-    count_weight(p, node->src[0]);
+    count_weight(p, &found);
 }
 
 int compute_part(host *h, pass *current, gg_backend *cpu, gg_graph *part) {
@@ -203,7 +213,7 @@ int compute_part(host *h, pass *current, gg_backend *cpu, gg_graph *part) {
 
     hold_weights();
     for (int i = count - 1; i >= 0; i--)
-        i = take_layer(p, i);
+        take_layer(p, i);
     for (int i = 0; i < count; i++)
         take_projection(p, i);
     int status = h->gg.backend_graph_compute_async(cpu, part); /* on the CPU, it waits */

@@ -13,7 +13,7 @@ typedef struct pass {
 } pass;
 
 /* Returns ggml's status, and leaves the graph as it was. */
-int compute_part(host *h, pass *p, gg_backend *cpu, gg_graph *part);
+int compute_part(host *h, pass *current, gg_backend *cpu, gg_graph *part);
 
 /* Frees the scratch memory that no graph is using. */
 void free_idle_plans(void);

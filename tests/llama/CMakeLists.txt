@@ -14,4 +14,5 @@ add_test(NAME llama_graphs COMMAND moeops-llama $<TARGET_FILE:test_llama_graphs>
 
 # The Python tests build it for each host. Here it is only given flags, for clang-tidy.
 add_library(llama_logits OBJECT EXCLUDE_FROM_ALL logits.c)
+target_compile_definitions(llama_logits PRIVATE _POSIX_C_SOURCE=200809L)
 target_link_libraries(llama_logits PRIVATE ggml::ggml-cpu)

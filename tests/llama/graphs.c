@@ -15,7 +15,9 @@
 _Static_assert(sizeof(gg_tensor) == sizeof(tensor) && SAME_PLACE(buffer, buffer) &&
                    SAME_PLACE(params, op_params) && SAME_PLACE(extra, extra),
                "ggml's tensor has changed");
-_Static_assert(GG_DEVICE_CPU == (int)GGML_BACKEND_DEVICE_TYPE_CPU &&
+_Static_assert(GG_DEVICE_GPU == (int)GGML_BACKEND_DEVICE_TYPE_GPU &&
+                   GG_DEVICE_IGPU == (int)GGML_BACKEND_DEVICE_TYPE_IGPU &&
+                   GG_DEVICE_CPU == (int)GGML_BACKEND_DEVICE_TYPE_CPU &&
                    GG_USAGE_WEIGHTS == (int)GGML_BACKEND_BUFFER_USAGE_WEIGHTS &&
                    GG_FAILED == (int)GGML_STATUS_FAILED &&
                    GG_ALLOC_FAILED == (int)GGML_STATUS_ALLOC_FAILED &&

@@ -36,9 +36,16 @@ def test_quantized_models_agree(logits, model, name):
 
 
 def test_without_repacking_weights_are_read_in_place(logits, model):
-    found, lines = run(LAUNCHER, logits, "--in-place", model("glm4"))
+    found, lines = run(LAUNCHER, logits, "--no-repack", model("glm4"))
     assert_all_fused(lines, "glm4", r"\d+", "in place")
-    assert_close(found, run(logits, "--in-place", model("glm4"))[0])
+    assert_close(found, run(logits, "--no-repack", model("glm4"))[0])
+    assert run(LAUNCHER, "--in-place", logits, model("glm4")) == (found, lines)
+    assert run(LAUNCHER, logits, model("glm4"))[0] == found
+
+
+def test_contexts_share_a_model(logits, model):
+    found, [_] = run(LAUNCHER, logits, "--contexts", "3", model("gpt-oss"))
+    assert found == 3 * run(LAUNCHER, logits, model("gpt-oss"))[0]
 
 
 def test_experts_only(logits, model):

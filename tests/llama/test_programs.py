@@ -1,6 +1,7 @@
 """The programs that people run."""
 
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from pathlib import Path
 import gguf
 import models
 import numpy as np
+import pytest
 from launching import LAUNCHER, assert_close, run
 
 LOCAL = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -26,10 +28,23 @@ def test_llama_cpp_python_with_several_models_at_once(model):
     assert_close(found, run(*command)[0])
 
 
-def test_weights_are_resident_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(models, "WIDTH", 8192)
-    monkeypatch.setattr(models, "EXPERTS", 16)
-    path = models.write_model(tmp_path / "large.gguf", "qwen3", quantized=True)
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """About 120 MB, nearly all of it experts."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(models, "WIDTH", 8192)
+        patch.setattr(models, "EXPERTS", 16)
+        return models.write_model(tmp_path_factory.mktemp("large") / "m.gguf", "qwen3", True)
+
+
+def test_what_would_not_fit_is_read_in_place(conda, large):
+    command = [LAUNCHER, conda / "bin/llama-bench", "-m", large, "-p", "0", "-n", "1", "-r", "1"]
+    _, lines = run("prlimit", f"--data={large.stat().st_size}", *command, "-t", "1")
+    assert "memory is short" in lines[0]
+    assert re.search(r"fused 4 of 4 MoE layers .*, partly packed", lines[1])
+
+
+def test_weights_are_resident_once(large):
     script = """if True:
         import re, sys, llama_cpp
         def kib(name):
@@ -41,8 +56,8 @@ def test_weights_are_resident_once(tmp_path, monkeypatch):
         llama.close()
         print(kib("VmRSS") - before)
     """
-    output, _ = run(LAUNCHER, sys.executable, "-c", script, path)
-    loaded, peak, freed = (int(kib) * 1024 / path.stat().st_size for kib in output.split())
+    output, _ = run(LAUNCHER, sys.executable, "-c", script, large)
+    loaded, peak, freed = (int(kib) * 1024 / large.stat().st_size for kib in output.split())
     # One of the twelve tensors of experts is being packed at a time.
     assert 1 < loaded <= peak < 1.35
     assert freed < 0.2

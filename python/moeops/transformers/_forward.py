@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from moeops import Bank, Experts, layer
+from moeops import Experts, layer
 from moeops._torch import has_tangent
 
 from . import _modules
@@ -101,7 +101,7 @@ def _make_plan(module: ExpertsModule, tensors: dict[str, torch.Tensor], key: lis
                 f"{assigned[0]} was assigned to experts that are quantized, and would be ignored: "
                 "call moeops.transformers.dequantize_experts first"
             )
-        bank = Bank(**quantized.weights)
+        bank = _modules.bank_of(quantized.weights)
     else:
         _modules.check_readable(module)
         bank = _modules.dense_bank(module, {name: _alias(t) for name, t in tensors.items()})

@@ -72,6 +72,11 @@ def dense_weights(module: ExpertsModule, tensors: dict[str, torch.Tensor]) -> di
     return weights
 
 
+def bank_of(weights: dict[str, Any]) -> Bank:
+    """From weights by their fields' names."""
+    return Bank(**weights)
+
+
 def dense_bank(module: ExpertsModule, tensors: dict[str, torch.Tensor]) -> Bank:
     weights = dense_weights(module, tensors)
     if _interleaves(module, projections(module)[0]):
@@ -79,7 +84,7 @@ def dense_bank(module: ExpertsModule, tensors: dict[str, torch.Tensor]) -> Bank:
         for first, name in enumerate(("gate", "up")):
             bias = None if both.bias is None else both.bias[:, first::2]
             weights[name] = Dense(both.data[:, first::2], bias)
-    return Bank(**{name: Weight("dense", w.data, bias=w.bias) for name, w in weights.items()})
+    return bank_of({name: Weight("dense", w.data, bias=w.bias) for name, w in weights.items()})
 
 
 def to_bank_order(module: ExpertsModule, projection: str, outputs: torch.Tensor) -> torch.Tensor:
