@@ -40,7 +40,12 @@ def test_without_repacking_weights_are_read_in_place(logits, model):
     assert_all_fused(lines, "glm4", r"\d+", "in place")
     assert_close(found, run(logits, "--no-repack", model("glm4"))[0])
     assert run(LAUNCHER, "--in-place", logits, model("glm4")) == (found, lines)
-    assert run(LAUNCHER, logits, model("glm4"))[0] == found
+
+
+def test_the_bits_do_not_depend_on_packing(logits, model):
+    """Only of experts, since a host's BLAS takes other matrices that it can read."""
+    command = ["--experts-only", logits, model("glm4")]
+    assert run(LAUNCHER, *command)[0] == run(LAUNCHER, "--in-place", *command)[0]
 
 
 def test_contexts_share_a_model(logits, model):
