@@ -39,7 +39,7 @@ endforeach()
 
 file(GLOB kernel_checks CONFIGURE_DEPENDS kernels/*.c)
 moeops_add_test(kernels "${kernel_checks}" moeops_test_support)
-set_tests_properties(kernels PROPERTIES COST 100) # the longest goes first
+set_tests_properties(kernels batches PROPERTIES COST 100) # the longest go first
 add_test(NAME kernels.bench COMMAND test_kernels --bench route.keys)
 set_tests_properties(kernels.bench PROPERTIES
   PASS_REGULAR_EXPRESSION "[1-9][0-9]* ns" FAIL_REGULAR_EXPRESSION FAILED)
