@@ -65,7 +65,7 @@ static void run_wint2(moe_call *call, const wint2_expert_ffn_args *args) {
     static const moe_bank_names names = {"gate_up.", "gate.", "up.", "down."};
     const moe_expert_bank weights = {.gate_up = args->gate_up, .down = args->down};
     moe_bank bank;
-    moe_experts experts = {.banks = &bank, .activation = {MOE_ACT_SWIGLU, 1, INFINITY, 0}};
+    moe_experts experts = {.banks = &bank, .activation = {MOE_ACT_SWIGLU, 1, INFINITY, 0, false}};
     if (moe_add_bank(call, &weights, &names, &bank, &experts) &&
         check_wint2(call, "gate_up", bank.projections[MOE_UP].plain_format, true) &&
         check_wint2(call, "down", bank.projections[MOE_DOWN].plain_format, true))

@@ -79,6 +79,7 @@ MOE_INLINE void multiply_run(int8_format f, row_sums *row, tile_place at, int ru
             if (i == 0)
                 partial[v] =
                     dot_swaps(f) ? unit->starts[input / 16][v] : (dot_sum)run_start(f, x, input);
+            // NOLINTNEXTLINE(readability-suspicious-call-argument): the swap is the point
             partial[v] = dot_swaps(f) ? dot_step(partial[v], activations, weights)
                                       : dot_step(partial[v], weights, activations);
         }
