@@ -128,30 +128,35 @@ static void count_weight(plan *p, const matrices *weight) {
     p->pass->tally.packed_weights += weight->packed_bytes > 0;
 }
 
-/* Notes the first reason, and returns false. */
-static bool keep_apart(plan *p, const char *why, const char *detail) {
+/* The report gives the first reason. */
+static void keep_apart(plan *p, const char *why, const char *detail) {
     tally *t = &p->pass->tally;
     if (!*t->why_apart)
         snprintf(t->why_apart, sizeof t->why_apart, "%s%s", why, detail);
-    return false;
 }
 
-static bool take_layer(plan *p, int last) {
+static void take_layer(plan *p, int last) {
     layer l;
-    if (!match_layer(p->host, p->nodes[last], &l))
-        return l.obstacle &&
-               keep_apart(p, "we cannot fuse their ", p->host->gg.op_desc(l.obstacle));
+    if (!match_layer(p->host, p->nodes[last], &l)) {
+        if (l.obstacle)
+            keep_apart(p, "we cannot fuse their ", p->host->gg.op_desc(l.obstacle));
+        return;
+    }
     int first = find_start(p, &l, last);
     if (first == INTERRUPTED)
-        return keep_apart(p, "other work lies among their nodes", "");
-    if (first == INCOMPLETE)
-        return false;
-    if (!is_self_contained(p, &l))
-        return keep_apart(p, "their inner values are used", "");
+        keep_apart(p, "other work lies among their nodes", "");
+    if (first < 0)
+        return;
+    if (!is_self_contained(p, &l)) {
+        keep_apart(p, "their inner values are used", "");
+        return;
+    }
     const moe_experts *experts = experts_of(p->host, p->workshop.ctx, &l);
     matrices down;
-    if (!experts || !find_weight(p->host, l.down.weight, &down))
-        return keep_apart(p, "we cannot read all their weights", "");
+    if (!experts || !find_weight(p->host, l.down.weight, &down)) {
+        keep_apart(p, "we cannot read all their weights", "");
+        return;
+    }
     for (int i = first; i < last; i++)
         p->nodes[i] = &p->host->none;
     step *s = replace(p, last);
@@ -159,7 +164,6 @@ static bool take_layer(plan *p, int last) {
     s->inputs = l.inputs;
     p->pass->tally.fused++;
     count_weight(p, &down);
-    return true;
 }
 
 static void note_left(plan *p, const gg_tensor *weight) {

@@ -33,10 +33,6 @@ static matrices in_place(host *h, const gg_tensor *t, const void *data) {
     return (matrices){data, 0, t->ne[2], t->ne[1], (int64_t)row, type};
 }
 
-static size_t bytes_of(const gg_tensor *root) {
-    return root->nb[2] * (size_t)root->ne[2];
-}
-
 bool is_claimed(host *h, const gg_tensor *t) {
     t = root_of(t);
     return type_of(h, t).dtype == MOE_U8 && t->buffer && t->ne[3] == 1 && !is_empty(t) &&
@@ -135,7 +131,7 @@ static bool pack(host *h, const gg_tensor *root, const void *bytes) {
 
 void store_weight(host *h, gg_tensor *t, const void *bytes, size_t offset, size_t size) {
     gg_tensor *root = root_of(t);
-    bool whole = size == bytes_of(root);
+    bool whole = size == h->gg.nbytes(root);
     unpack(h, root, whole ? NULL : root->data, true);
     root->extra = NULL;
     if (!whole || !pack(h, root, bytes))
@@ -145,7 +141,7 @@ void store_weight(host *h, gg_tensor *t, const void *bytes, size_t offset, size_
 
 void fetch_weight(host *h, const gg_tensor *t, void *bytes, size_t offset, size_t size) {
     gg_tensor *root = root_of(t);
-    if (size == bytes_of(root) && unpack(h, root, bytes, false))
+    if (size == h->gg.nbytes(root) && unpack(h, root, bytes, false))
         return;
     restore_weight(h, root);
     memcpy(bytes, (const char *)t->data + offset, size);
