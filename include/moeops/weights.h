@@ -49,6 +49,20 @@ typedef enum moe_format {
     MOE_FORMAT_Q1_0 = 28,    /* 128 in 18 */
     MOE_FORMAT_Q2_0 = 29,    /* 64 in 18 */
     MOE_FORMAT_F8_E4M3 = 30, /* 1 in 1 */
+    /* The layouts of quantized safetensors checkpoints. With G = ceil(K / group_inputs):
+     * data: F8_E4M3 or U8 [E, N, K]; scales: float, or U8 meaning 2^(b - 127),
+     * [E, ceil(N / group_outputs), G]. */
+    MOE_FORMAT_FP8 = 31,
+    /* data: U8 or I8 [E, N, K/2]; scales: U8 [E, N, K/32], meaning 2^(b - 127). */
+    MOE_FORMAT_FP4 = 32,
+    /* Of compressed-tensors. data: I32 [E, N, K/8]; scales: float [E, N, G];
+     * zeros, optional: I32 [E, ceil(N/8), G]; input_groups, optional: index [E, K]. */
+    MOE_FORMAT_INT4 = 33,
+    /* data: I32 [E, K/8, N]; scales: float [E, G, N]; zeros: I32 [E, G, ceil(N/8)], each less 1;
+     * input_groups, optional: index [E, K]. */
+    MOE_FORMAT_GPTQ = 34,
+    /* data: I32 [E, K, N/8]; scales: float [E, G, N]; zeros: I32 [E, G, N/8]. */
+    MOE_FORMAT_AWQ = 35,
 } moe_format;
 
 /* One projection, from K inputs to N outputs, for E experts. The tensors that the format does not
@@ -57,6 +71,11 @@ typedef struct moe_weight {
     moe_format format;
     moe_tensor data, local_scale, super_scale, code_scale, code_zp;
     moe_tensor bias; /* optional: float [E, N] */
+    moe_tensor scales, zeros;
+    moe_tensor input_groups; /* each input's group, from 0 to G - 1; absent: i / group_inputs */
+    /* How many inputs and outputs share one of `scales`. 0: from the shapes, which must then
+     * divide. Only FP8 shares a scale between outputs. */
+    int32_t group_inputs, group_outputs;
 } moe_weight;
 
 /* The enumerator without its prefix, such as "WINT2"; NULL for a value that is no format. */
@@ -71,8 +90,9 @@ MOE_API moe_status moe_format_from_ggml_type(moe_context *ctx, int32_t type, moe
 MOE_API moe_status moe_weight_shape(moe_context *ctx, const moe_weight *weight, int64_t shape[3]);
 
 /* Fills *weight with the row-major tensors that the format needs for (E, N, K), their data NULL.
- * Tensors that may be any float are F32; change their dtype if you wish. There is no bias.
- * PACKED is refused: its size comes from moe_pack_bytes. */
+ * Tensors that may be any float are F32; change their dtype if you wish. There is no bias, and no
+ * optional zeros or input_groups. Groups are the usual ones: 128 x 128 for FP8, 32 for FP4 and
+ * INT4, and 128 for GPTQ and AWQ. PACKED is refused: its size comes from moe_pack_bytes. */
 MOE_API moe_status moe_weight_describe(moe_context *ctx, moe_format format, int64_t experts,
                                        int64_t n, int64_t k, moe_weight *weight);
 
