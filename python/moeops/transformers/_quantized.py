@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from moeops import Weight
+from moeops import Bank, Weight
 from moeops._call import Call
 from moeops._weights import describe_unpacked
 
@@ -17,7 +17,11 @@ _CHILD = "moeops_weights"
 
 
 class QuantizedWeights(torch.nn.Module):
-    """Its tensors are neither parameters nor buffers, so that a cast cannot round their scales."""
+    """Its tensors are neither parameters nor buffers, so that a cast cannot round their scales.
+
+    `weights` goes by the fields of a Bank: "down" for one stacked bank, or "0.down", "1.down" and
+    so on for several.
+    """
 
     def __init__(
         self, module: ExpertsModule, weights: dict[str, Weight], origin: str | None
@@ -27,8 +31,13 @@ class QuantizedWeights(torch.nn.Module):
         self.origin = origin
         self.shapes = shapes_of(module)
 
+    def banks(self) -> list[Bank]:
+        """In the order of their experts."""
+        return [Bank(**fields) for fields in by_bank(self.weights)]
+
     def extra_repr(self) -> str:
-        return ", ".join(f"{name}={_plain_format(weight)}" for name, weight in self.weights.items())
+        first = by_bank(self.weights)[0]
+        return ", ".join(f"{name}={_plain_format(weight)}" for name, weight in first.items())
 
     def attach(self, module: ExpertsModule) -> None:
         """Takes the place of the module's weights, whether dense or quantized."""
@@ -56,6 +65,15 @@ class QuantizedWeights(torch.nn.Module):
             "fill the gap with random ones. Save them with moeops.transformers.save_experts, or "
             "call dequantize_experts first."
         )
+
+
+def by_bank(weights: Mapping[str, Weight]) -> list[dict[str, Any]]:
+    """Each bank's weights, by the names of its fields."""
+    banks: dict[int, dict[str, Weight]] = {}
+    for name, weight in weights.items():
+        number, _, field = name.rpartition(".")
+        banks.setdefault(int(number or 0), {})[field] = weight
+    return [banks[number] for number in sorted(banks)]
 
 
 def _plain_format(weight: Weight) -> str:
