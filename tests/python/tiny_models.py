@@ -44,10 +44,19 @@ FAMILIES = {
     # A limit that many of these projections pass.
     "gpt_oss": {**ROUTED, "head_dim": 32, "swiglu_limit": 1.5},
 }
+# These do not use transformers' ExpertsInterface.
+BYPASSING = {
+    "llama4_text": {**ROUTED, "head_dim": 32, "intermediate_size_mlp": WIDTH},
+    "dbrx": {
+        "attn_config": {"kv_n_heads": 2, "clip_qkv": 8.0, "rope_theta": 10000.0},
+        "ffn_config": {"ffn_hidden_size": WIDTH, "moe_num_experts": EXPERTS, "moe_top_k": 2},
+    },
+    "jetmoe": {**ROUTED, "kv_channels": 16, "num_attention_heads": 4},
+}
 
 
 def make_config(family="mixtral", **changes):
-    return AutoConfig.for_model(family, **{**COMMON, **FAMILIES[family], **changes})
+    return AutoConfig.for_model(family, **{**COMMON, **(FAMILIES | BYPASSING)[family], **changes})
 
 
 def make_model(family="mixtral", implementation="moeops", seed=0, **changes):
@@ -67,7 +76,8 @@ def randomize(module):
 
 
 def experts_of(model):
-    return {name: module for name, module in model.named_modules() if name.endswith(".experts")}
+    endings = (".experts", ".mlp.input_linear", ".mlp.output_linear")  # the last two in JetMoE
+    return {name: module for name, module in model.named_modules() if name.endswith(endings)}
 
 
 def formats_of(model):

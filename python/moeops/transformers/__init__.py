@@ -5,6 +5,8 @@ Importing this module makes `experts_implementation="moeops"` available.
 
 from transformers.integrations.moe import ExpertsInterface
 
+from . import _bypass
+from ._bypass import BypassWarning
 from ._calibrate import gather_importance
 from ._files import load_experts, save_experts
 from ._forward import experts_forward, set_precision
@@ -12,6 +14,7 @@ from ._modules import IMPLEMENTATION
 from ._quantize import dequantize_experts, quantize_experts
 
 __all__ = [
+    "BypassWarning",
     "dequantize_experts",
     "gather_importance",
     "load_experts",
@@ -21,3 +24,4 @@ __all__ = [
 ]
 
 ExpertsInterface.register(IMPLEMENTATION, experts_forward)
+_bypass.register()

@@ -15,6 +15,7 @@ from ._modules import ExpertsModule, to_module_order
 
 _ALPHAS = ("alpha", "swiglu_alpha")
 _LIMITS = ("limit", "swiglu_limit")
+_SETTINGS = ("act_fn", "_apply_gate", "limit_after_act", *_ALPHAS, *_LIMITS)
 # Close enough to tell GELU from its tanh form, and wide enough to meet any clamp.
 _MAGNITUDES = (0.1, 0.5, 1, 2, 2.7, 4, 6, 9, 20, 100, 10_000)
 
@@ -26,15 +27,23 @@ class Activation(NamedTuple):
     alpha: float = 1
     limit: float = 0
     up_offset: float = 0
+    limit_after: bool = False
 
     def apply(self, gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
         if self.activation == "relu2":
             return up.relu().square()
         limit = self.limit or math.inf
-        gate, up = gate.clamp(max=limit), up.clamp(-limit, limit) + self.up_offset
+        up = up.clamp(-limit, limit) + self.up_offset
+        if self.limit_after:
+            return self._activate(gate).clamp(max=limit) * up
+        return self._activate(gate.clamp(max=limit)) * up
+
+    def _activate(self, gate: torch.Tensor) -> torch.Tensor:
         if self.activation == "geglu":
-            return torch.nn.functional.gelu(gate, approximate="tanh") * up
-        return gate * torch.sigmoid(self.alpha * gate) * up
+            return torch.nn.functional.gelu(gate, approximate="tanh")
+        if self.activation == "reglu":
+            return gate.relu()
+        return gate * torch.sigmoid(self.alpha * gate)
 
 
 def activate(module: ExpertsModule, projected: torch.Tensor) -> torch.Tensor:
@@ -47,7 +56,7 @@ def activation_key(module: ExpertsModule) -> list[object]:
     """Changes when the activation may have."""
     own = vars(module)
     functions = [type(module)._apply_gate, module._modules.get("act_fn")]
-    return functions + [own.get(name) for name in ("act_fn", "_apply_gate", *_ALPHAS, *_LIMITS)]
+    return functions + [own.get(name) for name in _SETTINGS]
 
 
 def recognise(module: ExpertsModule, width: int) -> Activation:
@@ -69,7 +78,7 @@ def recognise(module: ExpertsModule, width: int) -> Activation:
     function = module._apply_gate.__qualname__ if module.has_gate else "no gate"
     raise NotImplementedError(
         f"moeops does not recognise the activation of {type(module).__name__} ({function}, "
-        f"act_fn={getattr(module, 'act_fn', None)}). It has SwiGLU and tanh GeGLU, whose inputs "
+        f"act_fn={getattr(module, 'act_fn', None)}). It has SwiGLU, tanh GeGLU and ReGLU, which "
         "may be clamped, and squared ReLU without a gate."
     )
 
@@ -79,7 +88,8 @@ def _candidates(module: ExpertsModule) -> Iterator[Activation]:
         yield Activation("relu2")
         return
     alphas, limits = [1, *_numbers(module, _ALPHAS)], [0, *_numbers(module, _LIMITS)]
-    for choice in itertools.product(("swiglu", "geglu"), alphas, limits, (0, 1)):
+    kinds = ("swiglu", "geglu", "reglu")
+    for choice in itertools.product(kinds, alphas, limits, (0, 1), (False, True)):
         yield Activation(*choice)
 
 

@@ -1,5 +1,6 @@
 """Measures how strongly a text drives each input of each expert."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -32,15 +33,24 @@ def gather_importance(
         raise TypeError(f"text is of type {type(text).__name__}, but must be one string")
     if max_tokens < 1 or context < 1:
         raise ValueError(f"max_tokens is {max_tokens} and context {context}: both must be positive")
-    modules = _modules.find_experts(model)
-    for name, module in modules.items():
-        if quantized_weights(module):
-            raise ValueError(f"{name} is already quantized: gather importance first")
-        _modules.check_readable(module)
     ids = tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"][:max_tokens]
     if not ids:
         raise ValueError("the text has no tokens")
+    windows = torch.split(torch.tensor([ids]), context, dim=1)
+    with _modules.adapted(model) as modules:
+        for name, module in modules.items():
+            if quantized_weights(module):
+                raise ValueError(f"{name} is already quantized: gather importance first")
+            _modules.check_readable(module)
+        return _gather(model, modules, windows, progress)
 
+
+def _gather(
+    model: torch.nn.Module,
+    modules: dict[str, ExpertsModule],
+    windows: Sequence[torch.Tensor],
+    progress: bool,
+) -> dict[str, torch.Tensor]:
     tallies = {name: _Tally(module) for name, module in modules.items()}
     body = getattr(model, "base_model", model)  # the logits are not needed
     with ExitStack() as undo, torch.no_grad():
@@ -49,7 +59,6 @@ def gather_importance(
         model.eval()
         for name, module in modules.items():
             undo.enter_context(module.register_forward_pre_hook(tallies[name], with_kwargs=True))
-        windows = torch.split(torch.tensor([ids]), context, dim=1)
         for window in tqdm(windows, "Calibrating", unit="window", disable=not progress):
             body(input_ids=window, use_cache=False)
     return {
@@ -84,7 +93,10 @@ class _Tally:
         for expert in set(top_k_index.flatten().tolist()):
             if not 0 <= expert < len(self.counts):
                 continue
-            x = hidden_states[(top_k_index == expert).any(dim=1)].float()
+            tokens, slots = torch.where(top_k_index == expert)
+            x = hidden_states[tokens].float()
+            if _modules.weighs_inputs(module):
+                x = x * top_k_weights[tokens, slots, None]
             # The fused layer never shows what goes into `down`, so that is computed again.
             bias = None if first.bias is None else first.bias[expert].float()
             projected = torch.nn.functional.linear(x, first.data[expert].float(), bias)

@@ -8,7 +8,7 @@ from moeops import Weight, storage
 from moeops._call import Call
 from moeops._weights import pack_together, with_own_bias
 
-from ._modules import ExpertsModule, find_experts, projections
+from ._modules import ExpertsModule, adapted, find_experts, projections
 from ._quantize import check_runnable, install
 from ._quantized import QuantizedWeights, origin_of, quantized_weights, shapes_of
 
@@ -40,7 +40,17 @@ def load_experts(
     weights than the model has now. `pack=True` makes packed copies, which are faster, and lets go
     of the file.
     """
-    modules = find_experts(model)
+    with adapted(model) as modules:
+        install(model, _read(modules, path, verify, check_origin, pack))
+
+
+def _read(
+    modules: dict[str, ExpertsModule],
+    path: str | os.PathLike[str],
+    verify: bool,
+    check_origin: bool,
+    pack: bool,
+) -> dict[ExpertsModule, QuantizedWeights]:
     for module in modules.values():
         check_runnable(module)
     weights, notes = storage.load(path, verify=verify)
@@ -67,7 +77,7 @@ def load_experts(
     if pack:
         for quantized in new.values():
             quantized.weights = _packed(quantized.weights)
-    install(model, new)
+    return new
 
 
 def _packed(weights: dict[str, Weight]) -> dict[str, Weight]:

@@ -88,7 +88,13 @@ def _run(
         plan = _plans[owner] = _make_plan(module, tensors, key)
     precision = vars(module).get("moeops_precision", "fast")
     out: torch.Tensor = layer(
-        plan.experts, x, ids, weights, expert_map=plan.expert_map, precision=precision
+        plan.experts,
+        x,
+        ids,
+        weights,
+        expert_map=plan.expert_map,
+        precision=precision,
+        weigh_inputs=_modules.weighs_inputs(module),
     )
     return out
 
@@ -101,14 +107,14 @@ def _make_plan(module: ExpertsModule, tensors: dict[str, torch.Tensor], key: lis
                 f"{assigned[0]} was assigned to experts that are quantized, and would be ignored: "
                 "call moeops.transformers.dequantize_experts first"
             )
-        bank = _modules.bank_of(quantized.weights)
+        banks = quantized.banks()
     else:
         _modules.check_readable(module)
-        bank = _modules.dense_bank(module, {name: _alias(t) for name, t in tensors.items()})
+        banks = [_modules.dense_bank(module, {name: _alias(t) for name, t in tensors.items()})]
     count, _, width = shapes_of(module)["down"]
     # To transformers, the id after the last expert's means "skip".
     expert_map = torch.tensor([*range(count), -1], dtype=torch.int32, device="cpu")
-    return _Plan(key, Experts(bank, **recognise(module, width)._asdict()), expert_map)
+    return _Plan(key, Experts(banks, **recognise(module, width)._asdict()), expert_map)
 
 
 def _alias(tensor: torch.Tensor) -> torch.Tensor:

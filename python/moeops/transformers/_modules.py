@@ -1,12 +1,16 @@
 """Finds a model's experts modules, and reads the layouts that their flags describe."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
 from moeops import Bank, Weight
 
-IMPLEMENTATION = "moeops"
+from . import _adapters, _families
+
+IMPLEMENTATION = _families.IMPLEMENTATION
 
 # A module decorated with transformers' `use_experts_implementation`. They share no base class.
 ExpertsModule: TypeAlias = Any
@@ -19,14 +23,45 @@ class Dense(NamedTuple):
     bias: torch.Tensor | None
 
 
-def find_experts(model: torch.nn.Module) -> dict[str, ExpertsModule]:
-    """The experts modules by name. There is at least one."""
-    found = {name: m for name, m in model.named_modules() if hasattr(m, "is_concatenated")}
+def is_experts(module: torch.nn.Module) -> bool:
+    return hasattr(module, "is_concatenated")
+
+
+def find_experts(model: torch.nn.Module, adapt: bool = False) -> dict[str, ExpertsModule]:
+    """The experts modules by name. There is at least one.
+
+    `adapt` readies the model for new weights: it converts the blocks that `_families` knows, and
+    refuses adapters.
+    """
+    blocks = _families.stock_blocks(model)
+    if adapt:
+        _adapters.check_idle(model, filter(is_experts, model.modules()), merged=True)
+        owners = (owner for block in blocks for owner in _families.owners(block))
+        _adapters.check_idle(model, owners, merged=False)
+        for block in blocks:
+            _families.adapt(block)
+    found = {name: module for name, module in model.named_modules() if is_experts(module)}
     if not found:
+        advice = ": moeops runs this family only after quantize_experts, load_experts or load_model"
         raise ValueError(
             f"{type(model).__name__} has no experts that use transformers' ExpertsInterface"
+            + (advice if blocks else "")
         )
     return found
+
+
+@contextlib.contextmanager
+def adapted(model: torch.nn.Module) -> Iterator[dict[str, ExpertsModule]]:
+    """`find_experts` with `adapt`. Afterwards, blocks that were not quantized are stock again."""
+    with contextlib.ExitStack() as undo:
+        for block in _families.stock_blocks(model):
+            undo.callback(_families.restore, block)
+        yield find_experts(model, adapt=True)
+
+
+def weighs_inputs(module: ExpertsModule) -> bool:
+    """Whether the router's weights multiply each expert's input, and not its output."""
+    return getattr(module, "weighs_inputs", False)
 
 
 def projections(module: ExpertsModule) -> tuple[str, str]:
@@ -45,6 +80,7 @@ def parameters(module: ExpertsModule) -> dict[str, torch.Tensor]:
 
 def check_supported(module: ExpertsModule) -> None:
     """Refuses a module that computes with more than its projections."""
+    _adapters.check_running(module)
     kind = type(module).__name__
     if module.has_post_expert_norm:
         raise NotImplementedError(f"moeops cannot run {kind}: it has a norm after each expert")
@@ -72,11 +108,6 @@ def dense_weights(module: ExpertsModule, tensors: dict[str, torch.Tensor]) -> di
     return weights
 
 
-def bank_of(weights: dict[str, Any]) -> Bank:
-    """From weights by their fields' names."""
-    return Bank(**weights)
-
-
 def dense_bank(module: ExpertsModule, tensors: dict[str, torch.Tensor]) -> Bank:
     weights = dense_weights(module, tensors)
     if _interleaves(module, projections(module)[0]):
@@ -84,7 +115,8 @@ def dense_bank(module: ExpertsModule, tensors: dict[str, torch.Tensor]) -> Bank:
         for first, name in enumerate(("gate", "up")):
             bias = None if both.bias is None else both.bias[:, first::2]
             weights[name] = Dense(both.data[:, first::2], bias)
-    return bank_of({name: Weight("dense", w.data, bias=w.bias) for name, w in weights.items()})
+    fields: dict[str, Any] = {n: Weight("dense", w.data, bias=w.bias) for n, w in weights.items()}
+    return Bank(**fields)
 
 
 def to_bank_order(module: ExpertsModule, projection: str, outputs: torch.Tensor) -> torch.Tensor:

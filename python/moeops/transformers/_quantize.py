@@ -9,8 +9,9 @@ from tqdm.auto import tqdm  # type: ignore[import-untyped]
 
 from moeops import MoeError, Weight, dequantize, pack, quantize
 
-from . import _modules
+from . import _families, _modules
 from ._activation import recognise
+from ._bypass import warn_if_bypassed
 from ._modules import ExpertsModule
 from ._quantized import QuantizedWeights, origin_of, quantized_weights, shapes_of
 
@@ -31,13 +32,13 @@ def quantize_experts(
     """
     if str(format).lower() not in FORMATS:
         raise ValueError(f"format is {format!r}, but must be one of {', '.join(FORMATS)}")
-    modules = _modules.find_experts(model)
-    for name, module in modules.items():
-        _rehearse(name, module, format, importance)
-    bar = tqdm(modules.items(), f"Quantizing to {format}", unit="layer", disable=not progress)
-    with bar:
-        done = {module: _quantize(name, module, format, importance) for name, module in bar}
-    install(model, done)
+    with _modules.adapted(model) as modules:
+        for name, module in modules.items():
+            _rehearse(name, module, format, importance)
+        bar = tqdm(modules.items(), f"Quantizing to {format}", unit="layer", disable=not progress)
+        with bar:
+            done = {module: _quantize(name, module, format, importance) for name, module in bar}
+        install(model, done)
 
 
 @torch.inference_mode(False)
@@ -57,6 +58,11 @@ def dequantize_experts(model: torch.nn.Module, dtype: torch.dtype | None = None)
         quantized.detach(module)
         for name, tensor in tensors.items():
             module.register_parameter(name, torch.nn.Parameter(tensor))
+    for block in list(model.modules()):
+        _families.restore(block)
+    warn_if_bypassed(
+        model, getattr(getattr(model, "config", None), "_experts_implementation", None)
+    )
 
 
 def check_runnable(module: ExpertsModule) -> None:
