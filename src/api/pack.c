@@ -11,9 +11,9 @@ static void pack(const moe_context *ctx, moe_projection *weight, void *memory) {
 }
 
 /* Checks a weight with its bias, which stays where it is, and so takes no room. */
-static bool check_source(moe_call *call, const moe_weight *weight, moe_projection *source,
+static bool check_source(moe_call *call, const moe_weight *weight, moe_weight_use use, moe_projection *source,
                          int64_t *bytes) {
-    if (!moe_check_weight(call, "weight.", weight, MOE_WEIGHT_APPLIED, source))
+    if (!moe_check_weight(call, "weight.", weight, use, source))
         return false;
     source->first.parts[MOE_PART_BIAS] = (moe_plane){0};
     source->expert_bytes[MOE_PART_BIAS] = 0;
@@ -34,7 +34,7 @@ moe_status moe_pack_bytes(moe_context *ctx, const moe_weight *weight, size_t *by
         moe_part_of(&anywhere, part)->data = (void *)&unread;
     moe_projection source;
     int64_t size;
-    if (check_source(&call, &anywhere, &source, &size))
+    if (check_source(&call, &anywhere, MOE_WEIGHT_MEASURED, &source, &size))
         *bytes = (size_t)size;
     return moe_call_end(&call);
 }
@@ -44,7 +44,7 @@ moe_status moe_pack(moe_context *ctx, const moe_pack_args *args) {
     moe_projection weight;
     int64_t bytes;
     if (moe_call_begin(&call, ctx, __func__, args) &&
-        check_source(&call, &args->weight, &weight, &bytes) &&
+        check_source(&call, &args->weight, MOE_WEIGHT_APPLIED, &weight, &bytes) &&
         moe_check_output(&call, "out", &args->out, MOE_ONLY(MOE_U8)) &&
         moe_check_packed_bytes(&call, "out", &args->out, bytes) &&
         moe_check_overlap(&call, NULL, NULL)) {

@@ -16,8 +16,7 @@ moe_status moe_unpack_describe(moe_context *ctx, const moe_weight *packed, moe_w
     if (!packed || !weight)
         moe_record(&call, MOE_ERR_ARGUMENT, "%s is NULL", packed ? "weight" : "packed");
     else if (check_packed(&call, packed, &checked))
-        *weight = moe_blank_weight(checked.plain_format, checked.plain_dtypes, checked.experts,
-                                   checked.first.n, checked.first.k);
+        *weight = moe_blank_weight(&checked);
     return moe_call_end(&call);
 }
 
@@ -36,9 +35,15 @@ static bool check_target(moe_call *call, const moe_weight *weight, const moe_pro
             return MOE_FAIL(call, MOE_ERR_DTYPE, "weight.%s is %s, but in packed it was %s",
                             moe_part_name(part), moe_dtype_name(plain->plain_dtypes[part]),
                             moe_dtype_name(packed->plain_dtypes[part]));
+    const moe_groups *found = &plain->first.groups, *wanted = &packed->first.groups;
     return moe_check_fit(call, "weight.", plain,
                          (const int64_t[]){packed->experts, packed->first.n, packed->first.k},
-                         "packed.");
+                         "packed.") &&
+           ((found->inputs == wanted->inputs && found->outputs == wanted->outputs) ||
+            MOE_FAIL(call, MOE_ERR_SHAPE,
+                     "weight has (group_inputs, group_outputs) %s, but in packed they were %s",
+                     moe_list_text(MOE_SHAPE(found->inputs, found->outputs)).chars,
+                     moe_list_text(MOE_SHAPE(wanted->inputs, wanted->outputs)).chars));
 }
 
 moe_status moe_unpack(moe_context *ctx, const moe_unpack_args *args) {

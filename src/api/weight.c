@@ -1,6 +1,7 @@
 /* Checks a moe_weight, and turns it into a moe_projection. */
 #include "api/weight.h"
 
+#include "api/weight_groups.h"
 #include "formats/packed_weight.h"
 
 static bool check_contiguous(moe_call *call, const moe_format_info *format,
@@ -65,11 +66,14 @@ static void set_part(moe_projection *projection, int part, const moe_tensor *t, 
     for (int axis = 0; axis < ndim; axis++)
         if (empty || full.shape[axis] == 1)
             full.strides[axis] = axis == ndim - 1;
-    projection->first.parts[part] =
-        (moe_plane){empty ? &nothing : t->data, t->dtype, ndim == 3 ? full.strides[1] : 0,
-                    full.strides[ndim - 1]};
+    moe_plane *plane = &projection->first.parts[part];
+    *plane = (moe_plane){empty ? &nothing : t->data, t->dtype, ndim == 3 ? full.strides[1] : 0,
+                         full.strides[ndim - 1]};
     projection->expert_bytes[part] = full.strides[0] * moe_element_size(t->dtype);
-    if (ndim == 3 && full.strides[2] != 1)
+    const bool by_group = part == MOE_PART_SCALES || part == MOE_PART_ZEROS;
+    if (by_group && projection->first.format->k_major)
+        *plane = (moe_plane){plane->data, plane->dtype, plane->stride, plane->row_stride};
+    if (!by_group && ndim == 3 && full.strides[2] != 1)
         projection->layout = full.strides[1] == 1 || full.strides[1] == 2
                                  ? projection->first.format->transposed_layout
                                  : MOE_LAYOUT_OTHER;
@@ -80,25 +84,28 @@ static bool check_part(moe_call *call, const moe_weight *weight, int part, moe_w
     const moe_format_info *format = moe_format_at(weight->format);
     const moe_tensor *t = moe_part_of(weight, part);
     const char *name = moe_part_name(part);
-    moe_part_spec spec =
-        moe_spec_of(format, part, projection->experts, projection->first.n, projection->first.k);
-    if (!spec.dtypes)
-        return !moe_present(t) || MOE_FAIL(call, MOE_ERR_ARGUMENT, "%s%s is set, but %s has none",
-                                           call->scope, name, format->name);
+    moe_dtypes dtypes = moe_dtypes_of(format, part);
+    if (!dtypes && moe_present(t))
+        return MOE_FAIL(call, MOE_ERR_ARGUMENT, "%s%s is set, but %s has none", call->scope, name,
+                        format->name);
     if (use == MOE_WEIGHT_QUANTIZED)
-        spec.dtypes &= ~MOE_OPTIONAL;
+        dtypes &= ~MOE_OPTIONAL;
     bool written = use == MOE_WEIGHT_UNPACKED || use == MOE_WEIGHT_QUANTIZED;
-    bool valid = (written ? moe_check_output : moe_check_input)(call, name, t, spec.dtypes);
-    if (valid && part == MOE_PART_DATA) {
-        if (!measure(call, t, projection))
-            return false;
-        projection->layout = format->layouts[t->dtype];
-    } else if (!valid || !check_stacked_shape(call, name, t, spec.ndim, spec.shape)) {
+    if (dtypes && !(written ? moe_check_output : moe_check_input)(call, name, t, dtypes))
         return false;
-    }
-    if (moe_present(t))
-        set_part(projection, part, t, spec.ndim);
-    return true;
+    if (part == MOE_PART_SCALES && !moe_check_groups(call, weight, &projection->first))
+        return false;
+    if (!moe_present(t))
+        return true;
+    moe_part_spec spec = moe_spec_of(format, part, projection);
+    if (part == MOE_PART_DATA)
+        projection->layout = format->layouts[t->dtype];
+    if (!(part == MOE_PART_DATA ? measure(call, t, projection)
+                                : check_stacked_shape(call, name, t, spec.ndim, spec.shape)))
+        return false;
+    set_part(projection, part, t, spec.ndim);
+    return part != MOE_PART_INPUT_GROUPS || written || use == MOE_WEIGHT_MEASURED ||
+           moe_check_input_groups(call, t, projection);
 }
 
 /* A header that has the right checksum may still be made up. */
@@ -107,9 +114,11 @@ static bool is_possible(const moe_packed_header *header) {
         header->experts < 0 || header->n < 0 || header->k < 0)
         return false;
     const moe_format_info *format = moe_format_at((moe_format)header->format);
-    bool possible = header->k % format->block_inputs == 0;
+    bool possible = header->k % format->block_inputs == 0 &&
+        moe_groups_are_possible(format, header->group_inputs, header->group_outputs) &&
+        header->reordered <= (header->dtypes[MOE_PART_INPUT_GROUPS] != MOE_NONE && header->k > 0);
     for (int part = 0; possible && part < MOE_PART_BIAS; part++) {
-        moe_dtypes dtypes = moe_spec_of(format, part, header->experts, header->n, header->k).dtypes;
+        moe_dtypes dtypes = moe_dtypes_of(format, part);
         possible = header->dtypes[part] < MOE_DTYPE_COUNT &&
                    ((dtypes ? dtypes : MOE_OPTIONAL) & MOE_ONLY(header->dtypes[part]));
     }
@@ -152,11 +161,14 @@ static bool check_packed(moe_call *call, const moe_tensor *data, moe_projection 
                         fault ? fault : "has a damaged header");
 
     const moe_format_info *format = moe_format_at((moe_format)header.format);
-    moe_projection plain = {.first = {.packing = format->packing, .n = header.n, .k = header.k},
+    moe_projection plain = {.first = {.n = header.n, .k = header.k},
                             .experts = header.experts,
                             .plain_format = (moe_format)header.format};
     for (int part = 0; part < MOE_PART_BIAS; part++)
         plain.plain_dtypes[part] = (moe_dtype)header.dtypes[part];
+    plain.first.packing = moe_packing_of(&plain);
+    plain.first.groups = moe_groups_of(format, header.k, header.group_inputs, header.group_outputs);
+    plain.first.groups.reordered = header.reordered;
     if (!moe_check_sizes(call, "data", format, header.experts, header.n, header.k) ||
         !moe_check_packed_bytes(call, "data", data, moe_place_packed(&plain, NULL, NULL)))
         return false;
@@ -167,16 +179,20 @@ static bool check_packed(moe_call *call, const moe_tensor *data, moe_projection 
 static bool check_parts(moe_call *call, const moe_weight *weight, moe_weight_use use,
                         moe_projection *projection) {
     const moe_format_info *format = moe_format_at(weight->format);
-    *projection = (moe_projection){.first = {.format = format, .packing = format->packing},
-                                   .plain_format = weight->format};
+    *projection = (moe_projection){.first = {.format = format}, .plain_format = weight->format};
     bool packed = weight->format == MOE_FORMAT_PACKED;
-    for (int part = 0; part < (use == MOE_WEIGHT_APPLIED ? MOE_PART_COUNT : MOE_PART_BIAS); part++)
+    bool has_bias = use == MOE_WEIGHT_APPLIED || use == MOE_WEIGHT_MEASURED;
+    for (int part = 0; part < (has_bias ? MOE_PART_COUNT : MOE_PART_BIAS); part++)
         if (packed && part == MOE_PART_DATA ? !check_packed(call, &weight->data, projection)
                                             : !check_part(call, weight, part, use, projection))
             return false;
-    for (int part = 0; !packed && part < MOE_PART_BIAS; part++)
-        projection->plain_dtypes[part] = moe_part_of(weight, part)->dtype;
     projection->outputs = (moe_range){0, projection->first.n};
+    if (packed)
+        return true;
+    for (int part = 0; part < MOE_PART_BIAS; part++)
+        projection->plain_dtypes[part] = moe_part_of(weight, part)->dtype;
+    projection->first.packing = moe_packing_of(projection);
+    projection->layout = moe_layout_with_groups(&projection->first, projection->layout);
     return true;
 }
 

@@ -5,6 +5,7 @@
 
 typedef enum moe_weight_use {
     MOE_WEIGHT_APPLIED,
+    MOE_WEIGHT_MEASURED,  /* its tensors are not read, unless it is PACKED */
     MOE_WEIGHT_DECODED,   /* its bias is ignored */
     MOE_WEIGHT_UNPACKED,  /* the same, and its tensors are outputs; not for PACKED */
     MOE_WEIGHT_QUANTIZED, /* the same, and none of those is optional */

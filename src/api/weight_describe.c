@@ -1,6 +1,16 @@
 /* Describing a weight that does not exist yet, and placing it in memory. */
 #include "api/weight_parts.h"
 
+/* The first dtype that a tensor takes; none for optional zeros or input_groups. */
+static moe_dtype usual_dtype(const moe_format_info *format, int part) {
+    if (part == MOE_PART_DATA && format->usual_dtype != MOE_NONE)
+        return format->usual_dtype;
+    moe_dtypes dtypes = moe_dtypes_of(format, part);
+    if (part < MOE_PART_ZEROS)
+        dtypes &= ~MOE_OPTIONAL;
+    return dtypes ? (moe_dtype)__builtin_ctz(dtypes) : MOE_NONE;
+}
+
 static void describe(moe_call *call, moe_format id, int64_t e, int64_t n, int64_t k,
                      moe_weight *weight) {
     const moe_format_info *format = moe_format_at(id);
@@ -16,7 +26,11 @@ static void describe(moe_call *call, moe_format id, int64_t e, int64_t n, int64_
         moe_record(call, MOE_ERR_SHAPE, "(experts, n, k) is %s, whose size in bytes overflows",
                    moe_list_text(MOE_SHAPE(e, n, k)).chars);
     } else if (moe_check_sizes(call, "the weight", format, e, n, k)) {
-        *weight = moe_blank_weight(id, NULL, e, n, k);
+        moe_projection usual = {.first = {.n = n, .k = k}, .experts = e, .plain_format = id};
+        usual.first.groups = moe_groups_of(format, k, format->groups.inputs, format->groups.outputs);
+        for (int part = 0; part < MOE_PART_BIAS; part++)
+            usual.plain_dtypes[part] = usual_dtype(format, part);
+        *weight = moe_blank_weight(&usual);
     }
 }
 

@@ -11,6 +11,9 @@ static const struct {
     {"super_scale", offsetof(moe_weight, super_scale)},
     {"code_scale", offsetof(moe_weight, code_scale)},
     {"code_zp", offsetof(moe_weight, code_zp)},
+    {"scales", offsetof(moe_weight, scales)},
+    {"zeros", offsetof(moe_weight, zeros)},
+    {"input_groups", offsetof(moe_weight, input_groups)},
     {"bias", offsetof(moe_weight, bias)},
 };
 
@@ -29,20 +32,24 @@ bool moe_weight_present(const moe_weight *weight) {
     return false;
 }
 
-moe_part_spec moe_spec_of(const moe_format_info *format, int part, int64_t e, int64_t n,
-                          int64_t k) {
+moe_part_spec moe_spec_of(const moe_format_info *format, int part, const moe_projection *sizes) {
+    const int64_t e = sizes->experts, n = sizes->first.n, k = sizes->first.k;
+    const moe_groups *groups = &sizes->first.groups;
+    if (moe_is_by_column(format, part) || part == MOE_PART_INPUT_GROUPS)
+        return (moe_part_spec){2, {e, part == MOE_PART_INPUT_GROUPS ? k : n}};
+    int64_t width = n, length = groups->count;
     if (part == MOE_PART_DATA) {
-        int64_t length = moe_length_of(format, k);
-        int64_t width = n / moe_columns_per_element(format);
-        return format->k_major ? (moe_part_spec){format->data_dtypes, 3, {e, length, width}}
-                               : (moe_part_spec){format->data_dtypes, 3, {e, width, length}};
+        width = n / moe_columns_per_element(format);
+        length = moe_length_of(format, k);
+    } else if (part == MOE_PART_SCALES) {
+        width = moe_ceil_div(n, groups->outputs);
+    } else if (part == MOE_PART_ZEROS) {
+        width = moe_ceil_div(n, MOE_WORD_NIBBLES);
+    } else {
+        length = moe_ceil_div(k, format->scales[part].inputs_per_row);
     }
-    if (part == MOE_PART_BIAS)
-        return (moe_part_spec){MOE_FLOATS | MOE_OPTIONAL, 2, {e, n}};
-    const moe_scale_spec *scale = &format->scales[part];
-    if (scale->inputs_per_row)
-        return (moe_part_spec){scale->dtypes, 3, {e, moe_ceil_div(k, scale->inputs_per_row), n}};
-    return (moe_part_spec){scale->dtypes, 2, {e, n}};
+    return format->k_major ? (moe_part_spec){3, {e, length, width}}
+                           : (moe_part_spec){3, {e, width, length}};
 }
 
 bool moe_check_format(moe_call *call, moe_format format) {
@@ -55,21 +62,22 @@ bool moe_check_sizes(moe_call *call, const char *name, const moe_format_info *fo
         !moe_check_limit(call, name, n, MAX_LENGTH, "outputs") ||
         !moe_check_limit(call, name, k, MAX_LENGTH, "inputs"))
         return false;
-    return format->interleaved_columns == 0 || n % format->interleaved_columns == 0 ||
+    const int64_t multiple = moe_max(format->interleaved_columns, moe_columns_per_element(format));
+    return n % multiple == 0 ||
            MOE_FAIL(call, MOE_ERR_SHAPE,
                     "%s%s has %" PRId64 " outputs, but %s needs a multiple of %" PRId64,
-                    call->scope, name, n, format->name, format->interleaved_columns);
+                    call->scope, name, n, format->name, multiple);
 }
 
-moe_weight moe_blank_weight(moe_format format, const moe_dtype *dtypes, int64_t e, int64_t n,
-                            int64_t k) {
-    moe_weight weight = {.format = format};
+moe_weight moe_blank_weight(const moe_projection *projection) {
+    moe_weight weight = {.format = projection->plain_format,
+                         .group_inputs = (int32_t)projection->first.groups.inputs,
+                         .group_outputs = (int32_t)projection->first.groups.outputs};
     for (int part = 0; part < MOE_PART_BIAS; part++) {
-        moe_part_spec spec = moe_spec_of(moe_format_at(format), part, e, n, k);
-        if (!spec.dtypes || (dtypes && dtypes[part] == MOE_NONE))
+        const moe_dtype dtype = projection->plain_dtypes[part];
+        if (dtype == MOE_NONE)
             continue;
-        moe_dtype dtype =
-            dtypes ? dtypes[part] : (moe_dtype)__builtin_ctz(spec.dtypes & ~MOE_OPTIONAL);
+        moe_part_spec spec = moe_spec_of(moe_format_at(weight.format), part, projection);
         *moe_part_of(&weight, part) = moe_tensor_view(NULL, dtype, spec.ndim, spec.shape, NULL);
     }
     return weight;

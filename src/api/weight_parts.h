@@ -10,17 +10,23 @@ moe_tensor *moe_part_of(const moe_weight *weight, int part);
 /* Whether any of its tensors is set. */
 bool moe_weight_present(const moe_weight *weight);
 
+/* 0 if the format has no such tensor. */
+static inline moe_dtypes moe_dtypes_of(const moe_format_info *format, int part) {
+    if (part == MOE_PART_BIAS)
+        return MOE_FLOATS | MOE_OPTIONAL;
+    return part == MOE_PART_DATA ? format->data_dtypes : format->scales[part].dtypes;
+}
+
 typedef struct moe_part_spec {
-    moe_dtypes dtypes; /* 0: the format has no such tensor */
     int ndim;
     int64_t shape[3];
 } moe_part_spec;
 
-/* For any format but PACKED. */
-moe_part_spec moe_spec_of(const moe_format_info *format, int part, int64_t e, int64_t n, int64_t k);
+/* For a tensor that the format has, but not the data of PACKED. It goes by E, N, K and the groups. */
+moe_part_spec moe_spec_of(const moe_format_info *format, int part, const moe_projection *sizes);
 
 static inline int64_t moe_columns_per_element(const moe_format_info *format) {
-    return format->paired_columns ? 2 : 1;
+    return moe_max(format->element_columns, 1);
 }
 
 bool moe_check_format(moe_call *call, moe_format format);
@@ -29,8 +35,7 @@ bool moe_check_format(moe_call *call, moe_format format);
 bool moe_check_sizes(moe_call *call, const char *name, const moe_format_info *format, int64_t e,
                      int64_t n, int64_t k);
 
-/* Row-major tensors with no memory, of those dtypes, or else of the first that each takes. */
-moe_weight moe_blank_weight(moe_format format, const moe_dtype *dtypes, int64_t e, int64_t n,
-                            int64_t k);
+/* Row-major tensors with no memory, of the projection's plain format, dtypes and sizes. */
+moe_weight moe_blank_weight(const moe_projection *projection);
 
 #endif

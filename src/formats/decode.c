@@ -1,4 +1,5 @@
 /* Weights of any format as f32. This is what a packing means, so packing changes no bit of it. */
+#include "formats/groups.h"
 #include "formats/wint2.h"
 
 /* The inner loop follows the shorter stride, so that a transposed view is read in order too. */
@@ -26,7 +27,7 @@ static void decode_floats(const moe_matrix *matrix, moe_range columns, moe_range
         decode_floats_as(MOE_BF16, data, columns, inputs, out, out_stride);
     else if (data->dtype == MOE_F16)
         decode_floats_as(MOE_F16, data, columns, inputs, out, out_stride);
-    else if (data->dtype == MOE_U8)
+    else if (data->dtype == MOE_U8 || data->dtype == MOE_F8_E4M3)
         decode_floats_as(MOE_F8_E4M3, data, columns, inputs, out, out_stride);
     else
         decode_floats_as(MOE_F32, data, columns, inputs, out, out_stride);
@@ -103,7 +104,7 @@ MOE_INLINE void decode_group(const moe_packing *p, const uint8_t *codes, const f
 MOE_INLINE void decode_chunk(const moe_packing *p, const moe_matrix *matrix, int64_t column,
                              moe_unpacked *pieces, int64_t inputs, float *restrict out) {
     const int64_t group = moe_group_of(p), block = p->block ? p->block : MOE_CHUNK;
-    float factors[MOE_TERMS] = {0}, terms[MOE_TERMS] = {0};
+    float factors[MOE_TERMS] = {[MOE_SCALE] = 1}, terms[MOE_TERMS] = {0};
     if (p->kind == MOE_CODE_WINT2)
         expand_wint2(matrix, column, pieces->codes, inputs);
     if (p->kind == MOE_CODE_GRID)
@@ -111,7 +112,7 @@ MOE_INLINE void decode_chunk(const moe_packing *p, const moe_matrix *matrix, int
     for (int64_t first = 0; first < inputs; first += group) {
         UNROLL
         for (int term = MOE_SCALE; term <= (p->has_minimum ? MOE_MINIMUM : MOE_SCALE); term++) {
-            if (first % block == 0)
+            if (first % block == 0 && p->factor != MOE_FACTOR_TENSOR)
                 factors[term] = factor_of(p, matrix, column, pieces->factors[term], first / block);
             terms[term] =
                 p->multiplier_bits
@@ -137,20 +138,26 @@ static void decode_pieces(const moe_matrix *matrix, moe_range columns, moe_range
                           int64_t out_stride) {
     moe_unpacked pieces[MOE_BAND];
     matrix->format->map(MOE_UNPACK, matrix, columns, inputs, pieces);
-    for (int64_t c = 0; c < columns.end - columns.begin; c++)
-        decoders[matrix->packing](matrix, columns.begin + c, &pieces[c], inputs.end - inputs.begin,
-                                  out + c * out_stride);
+    const int64_t count = inputs.end - inputs.begin;
+    for (int64_t c = 0; c < columns.end - columns.begin; c++) {
+        float whole[MOE_CHUNK], *values = count % MOE_UNIT ? whole : out + c * out_stride;
+        memset(pieces[c].codes + count, 0, (size_t)(-count & (MOE_UNIT - 1)));
+        decoders[matrix->packing](matrix, columns.begin + c, &pieces[c], count, values);
+        if (values == whole)
+            memcpy(out + c * out_stride, whole, (size_t)count * sizeof(float));
+    }
 }
 
 void moe_decode(const moe_matrix *matrix, moe_range columns, moe_range inputs, float *out,
                 int64_t out_stride) {
-    if (!matrix->format->map) {
+    const bool has_pieces = matrix->format->map != NULL;
+    if (!has_pieces)
         decode_floats(matrix, columns, inputs, out, out_stride);
-        return;
-    }
-    for (int64_t n = columns.begin; n < columns.end; n += MOE_BAND)
+    for (int64_t n = columns.begin; has_pieces && n < columns.end; n += MOE_BAND)
         for (int64_t i = inputs.begin; i < inputs.end; i += MOE_CHUNK)
             decode_pieces(matrix, moe_first_of(n, MOE_BAND, columns.end),
                           moe_first_of(i, MOE_CHUNK, inputs.end),
                           out + (n - columns.begin) * out_stride + (i - inputs.begin), out_stride);
+    for (int64_t n = columns.begin; moe_scales_apart(matrix) && n < columns.end; n++)
+        moe_apply_groups(matrix, n, inputs, out + (n - columns.begin) * out_stride);
 }

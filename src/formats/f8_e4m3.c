@@ -7,5 +7,5 @@ const moe_format_info moe_f8_e4m3_format = {
     .data_dtypes = MOE_ONLY(MOE_U8),
     .block_inputs = 1,
     .block_length = 1,
-    .layouts = {[MOE_U8] = MOE_LAYOUT_F8_E4M3},
+    .layouts = {[MOE_U8] = MOE_LAYOUT_FP8},
 };

@@ -5,7 +5,8 @@
 #include "formats/quantizer.h"
 #include "formats/unpacked.h"
 
-/* A tensor beside `data`: [E, N], or [E, ceil(K / inputs_per_row), N] if that is set. */
+/* A tensor beside `data`: [E, N], or [E, ceil(K / inputs_per_row), N] if that is set, and then `map`
+ * carries it. `scales`, `zeros` and `input_groups` have their shapes from the groups. */
 typedef struct moe_scale_spec {
     moe_dtypes dtypes; /* 0: the format has no such tensor */
     int64_t inputs_per_row;
@@ -18,14 +19,16 @@ typedef struct moe_format_info {
     /* `data` is [E, N, length], or [E, length, N] if k_major. Along `length`, each block_inputs
      * inputs take block_length elements. */
     moe_dtypes data_dtypes;
+    moe_dtype usual_dtype; /* optional: if it is not the first of those */
     bool k_major;
     int64_t block_inputs, block_length;
     moe_scale_spec scales[MOE_PART_COUNT];
+    moe_groups groups; /* the usual ones; outputs that do not share a scale there never do */
 
     /* Not 0 if the shape of `data` only gives its size, and its bytes interleave so many columns.
      * N is then a multiple of that, and each expert's bytes are contiguous. */
     int64_t interleaved_columns;
-    bool paired_columns; /* two columns share each element, so the N axis of `data` is N / 2 */
+    int64_t element_columns; /* not 0 if so many columns share each element of `data` */
 
     /* For each dtype of `data`, its layout when the last axes have stride 1. */
     moe_layout layouts[MOE_DTYPE_COUNT];
@@ -46,6 +49,25 @@ typedef struct moe_format_info {
 /* Whether it is packed in bands, and not in rows. */
 static inline bool moe_packs_to_bands(const moe_format_info *format) {
     return format->map && !format->stays_in_rows;
+}
+
+/* Whether that tensor is [E, N]. */
+static inline bool moe_is_by_column(const moe_format_info *format, int part) {
+    return part == MOE_PART_BIAS || (part > MOE_PART_DATA && part < MOE_PART_SCALES &&
+                                     format->scales[part].inputs_per_row == 0);
+}
+
+static inline bool moe_has_groups(const moe_format_info *format) {
+    return format->groups.inputs > 0;
+}
+
+static inline moe_groups moe_groups_of(const moe_format_info *format, int64_t k, int64_t inputs,
+                                       int64_t outputs) {
+    moe_groups groups = format->groups;
+    groups.inputs = inputs;
+    groups.outputs = outputs;
+    groups.count = inputs > 0 ? moe_ceil_div(k, inputs) : 0;
+    return groups;
 }
 
 /* The elements of `data` that a column's first so many inputs take. */

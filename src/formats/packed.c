@@ -1,5 +1,5 @@
 /* The bands of a packed weight, as kernels/packing.h lays them out. */
-#include "formats/format.h"
+#include "formats/groups.h"
 
 /* One column's elements in a chunk. */
 typedef struct column_view {
@@ -131,7 +131,8 @@ MOE_INLINE void map_grid_unit(moe_way way, const moe_packing *p, column_view col
 
 MOE_INLINE void map_columns(moe_way way, const moe_packing *p, const moe_matrix *matrix,
                             moe_range columns, moe_range inputs, moe_unpacked *pieces) {
-    const int64_t count = inputs.end - inputs.begin, skipped = moe_column_bytes(p, inputs.begin);
+    const int64_t count = moe_round_up(inputs.end - inputs.begin, MOE_UNIT);
+    const int64_t skipped = moe_column_bytes(p, inputs.begin);
     const moe_chunk_lines lines = moe_lines_of(p, count);
     for (int64_t n = columns.begin; n < columns.end; n++, pieces++) {
         int64_t first = n - n % MOE_BAND, width = moe_min(MOE_BAND, matrix->n - first);
@@ -164,12 +165,34 @@ MOE_INLINE void map_columns(moe_way way, const moe_packing *p, const moe_matrix 
     }
 MOE_PACKINGS(DEFINE_MAP)
 
+/* Nibbles that have no other lines among them, each input's in a place of its own. */
+static void map_reordered(moe_way way, const moe_matrix *matrix, moe_range columns,
+                          moe_range inputs, moe_unpacked *pieces) {
+    const int64_t count = moe_round_up(inputs.end - inputs.begin, MOE_UNIT);
+    for (int64_t n = columns.begin, end; n < columns.end; pieces += end - n, n = end) {
+        const int64_t first = n - n % MOE_BAND, width = moe_min(MOE_BAND, matrix->n - first);
+        uint8_t *band = moe_plane_byte(&matrix->parts[MOE_PART_DATA], first, 4 * (n - first));
+        end = moe_min(first + width, columns.end);
+        for (int64_t i = 0; i < count; i++) {
+            const int64_t input = inputs.begin + i;
+            const int64_t place = input < matrix->k ? moe_place_of_input(matrix, input) : input;
+            const int shift = (int)(place & 4);
+            uint8_t *bytes = band + place / 8 * 4 * width + place % 4;
+            for (int64_t c = 0; way == MOE_UNPACK && c < end - n; c++)
+                pieces[c].codes[i] = bytes[4 * c] >> shift & 15;
+            for (int64_t c = 0; way == MOE_WRITE && c < end - n; c++)
+                bytes[4 * c] =
+                    (uint8_t)((bytes[4 * c] & 0xf0 >> shift) | pieces[c].codes[i] << shift);
+        }
+    }
+}
+
 #define TABLE_ROW(name, ...) map_##name,
 
 static void map(moe_way way, const moe_matrix *matrix, moe_range columns, moe_range inputs,
                 moe_unpacked *pieces) {
     static __typeof__(map) *const table[] = {MOE_PACKINGS(TABLE_ROW)};
-    table[matrix->packing](way, matrix, columns, inputs, pieces);
+    (matrix->groups.reordered ? map_reordered : table[matrix->packing])(way, matrix, columns, inputs, pieces);
 }
 
 /* Its shape and its packing come from its header: see packed_weight.h. */

@@ -21,6 +21,9 @@ moe_packed_header moe_packed_header_of(const moe_projection *weight) {
                                 .experts = (int32_t)weight->experts,
                                 .n = (int32_t)weight->first.n,
                                 .k = (int32_t)weight->first.k,
+.group_inputs = (int32_t)weight->first.groups.inputs,
+.group_outputs = (int32_t)weight->first.groups.outputs,
+.reordered = weight->first.groups.reordered,
                                 .format = (uint8_t)weight->plain_format};
     for (int part = 0; part < MOE_PART_BIAS; part++)
         header.dtypes[part] = (uint8_t)weight->plain_dtypes[part];
@@ -36,36 +39,56 @@ const char *moe_packed_header_fault(const moe_packed_header *header) {
     return header->checksum == checksum_of(header) ? NULL : "has a damaged header";
 }
 
+/* How an expert's share of a tensor is packed. It has no dtype if it is absent or in the bands. */
+typedef struct packed_part {
+    moe_dtype dtype;
+    int64_t rows, length;
+} packed_part;
+
+static packed_part packed_part_of(const moe_projection *weight, int part) {
+    const moe_format_info *format = moe_format_at(weight->plain_format);
+    const moe_matrix *matrix = &weight->first;
+    const int64_t n = matrix->n, k = matrix->k;
+    const moe_dtype dtype =
+        part == MOE_PART_BIAS ? matrix->parts[part].dtype : weight->plain_dtypes[part];
+    if (dtype == MOE_NONE || format->scales[part].inputs_per_row > 0)
+        return (packed_part){0};
+    switch (part) {
+    case MOE_PART_DATA:
+        if (!moe_packs_to_bands(format))
+            return (packed_part){dtype, n, moe_length_of(format, k)};
+        return (packed_part){
+            MOE_U8, n, moe_column_bytes(&moe_packings[matrix->packing], moe_round_up(k, MOE_UNIT))};
+    case MOE_PART_SCALES:
+        return (packed_part){dtype, moe_ceil_div(n, matrix->groups.outputs), matrix->groups.count};
+    case MOE_PART_ZEROS:
+        return (packed_part){MOE_U8, moe_round_up(n, MOE_WORD_NIBBLES), matrix->groups.count};
+    case MOE_PART_INPUT_GROUPS:
+        return (packed_part){MOE_I32, 1, k};
+    default:
+        return (packed_part){dtype, 1, n};
+    }
+}
+
 int64_t moe_place_packed(const moe_projection *weight, void *memory, moe_projection *packed) {
     const moe_format_info *format = moe_format_at(weight->plain_format);
     const bool in_bands = moe_packs_to_bands(format);
-    const moe_dtype dtype = in_bands ? MOE_U8 : weight->plain_dtypes[MOE_PART_DATA];
-    const int64_t n = weight->first.n, k = weight->first.k;
     moe_projection placed = *weight;
     placed.first.format = in_bands ? moe_format_at(MOE_FORMAT_PACKED) : format;
-    placed.layout =
-        in_bands ? (moe_layout)(MOE_LAYOUT_PACKED + format->packing) : format->layouts[dtype];
+    placed.first.groups.banded = in_bands;
+    placed.layout = moe_layout_with_groups(
+        &placed.first, in_bands ? (moe_layout)(MOE_LAYOUT_PACKED + weight->first.packing)
+                                : format->layouts[weight->plain_dtypes[MOE_PART_DATA]]);
 
     int64_t total = sizeof(moe_packed_header);
     for (int part = 0; part < MOE_PART_COUNT; part++) {
-        moe_plane plane = {.stride = 1};
-        if (part == MOE_PART_DATA) {
-            plane.dtype = dtype;
-            plane.row_stride = in_bands ? moe_column_bytes(&moe_packings[format->packing], k)
-                                        : moe_length_of(format, k);
-        } else if (part == MOE_PART_BIAS) {
-            plane.dtype = weight->first.parts[part].dtype;
-        } else if (format->scales[part].inputs_per_row == 0) { /* the others are in the bands */
-            plane.dtype = weight->plain_dtypes[part];
-        }
-        int64_t size = moe_element_size(plane.dtype);
+        const packed_part own = packed_part_of(weight, part);
+        const int64_t size = moe_element_size(own.dtype);
         if (size > 0)
             total = moe_saturating_mul(moe_ceil_div(total, size), size);
-        if (memory)
-            plane.data = (char *)memory + total;
-        placed.first.parts[part] = plane;
-        placed.expert_bytes[part] =
-            moe_saturating_mul(n * size, part == MOE_PART_DATA ? plane.row_stride : 1);
+        placed.first.parts[part] =
+            (moe_plane){memory ? (char *)memory + total : NULL, own.dtype, own.length, 1};
+        placed.expert_bytes[part] = moe_saturating_mul(own.rows * size, own.length);
         total = moe_saturating_add(total,
                                    moe_saturating_mul(weight->experts, placed.expert_bytes[part]));
     }

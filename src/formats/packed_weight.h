@@ -1,5 +1,5 @@
 /* The bytes of a packed weight: a header, every expert's bands, and then each tensor that has a
- * value for each column, in its own dtype. Floats have plain rows in place of bands. */
+ * value for each column or is described in kernels/groups.h. Floats have plain rows in place of bands. */
 #ifndef MOE_FORMATS_PACKED_WEIGHT_H
 #define MOE_FORMATS_PACKED_WEIGHT_H
 
@@ -11,7 +11,9 @@ typedef struct moe_packed_header {
     char magic[8];
     char version[16];
     int32_t experts, n, k;
-    uint8_t format, dtypes[19]; /* before packing; a dtype for each moe_part but the bias */
+    int32_t group_inputs, group_outputs;
+    uint8_t reordered;
+    uint8_t format, dtypes[10]; /* before packing; a dtype for each moe_part but the bias */
     uint64_t checksum;
 } moe_packed_header;
 

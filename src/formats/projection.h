@@ -3,7 +3,7 @@
 #define MOE_FORMATS_PROJECTION_H
 
 #include "core/tensor.h"
-#include "formats/format.h"
+#include "formats/groups.h"
 
 /* A moe_weight: the matrix of expert 0, and how far each part moves from one expert to the next. */
 typedef struct moe_projection {
@@ -17,6 +17,22 @@ typedef struct moe_projection {
     moe_format plain_format;
     moe_dtype plain_dtypes[MOE_PART_BIAS];
 } moe_projection;
+
+/* Its packing, which its plain format and dtypes decide. */
+static inline moe_packing_id moe_packing_of(const moe_projection *projection) {
+    return projection->plain_dtypes[MOE_PART_ZEROS] != MOE_NONE
+               ? MOE_PACKING_GROUPED4_ZEROS
+               : moe_format_at(projection->plain_format)->packing;
+}
+
+/* The layout that a matrix has, if its `data` alone would have that one. */
+static inline moe_layout moe_layout_with_groups(const moe_matrix *matrix, moe_layout layout) {
+    if (!moe_groups_are_units(matrix) || (matrix->format->map && matrix->k % MOE_UNIT != 0))
+        return MOE_LAYOUT_OTHER;
+    if (matrix->groups.reordered)
+        return matrix->groups.banded ? MOE_LAYOUT_REORDERED : MOE_LAYOUT_OTHER;
+    return layout;
+}
 
 static inline moe_matrix moe_expert_matrix(const moe_projection *projection, int64_t expert) {
     moe_matrix matrix = projection->first;

@@ -6,7 +6,7 @@ extern const moe_format_info moe_dense_format, moe_wint2_format, moe_wint2_cutla
     moe_q4_1_format, moe_iq4_nl_format, moe_iq4_xs_format, moe_q2_k_format, moe_q3_k_format,
     moe_iq3_s_format, moe_iq3_xxs_format, moe_iq2_s_format, moe_iq2_xs_format, moe_iq2_xxs_format,
     moe_iq1_s_format, moe_iq1_m_format, moe_tq1_0_format, moe_tq2_0_format, moe_nvfp4_format,
-    moe_q1_0_format, moe_q2_0_format, moe_f8_e4m3_format;
+    moe_q1_0_format, moe_q2_0_format, moe_f8_e4m3_format, moe_fp8_format, moe_fp4_format, moe_int4_format, moe_gptq_format, moe_awq_format;
 
 static const moe_format_info *const formats[] = {
     [MOE_FORMAT_DENSE] = &moe_dense_format,
@@ -40,6 +40,11 @@ static const moe_format_info *const formats[] = {
     [MOE_FORMAT_Q1_0] = &moe_q1_0_format,
     [MOE_FORMAT_Q2_0] = &moe_q2_0_format,
     [MOE_FORMAT_F8_E4M3] = &moe_f8_e4m3_format,
+    [MOE_FORMAT_FP8] = &moe_fp8_format,
+    [MOE_FORMAT_FP4] = &moe_fp4_format,
+    [MOE_FORMAT_INT4] = &moe_int4_format,
+    [MOE_FORMAT_GPTQ] = &moe_gptq_format,
+    [MOE_FORMAT_AWQ] = &moe_awq_format,
 };
 
 int moe_format_count(void) {

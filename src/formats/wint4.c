@@ -48,7 +48,7 @@ const moe_format_info moe_wint4_format = {
     .block_length = GROUP,
     .scales = {[MOE_PART_SUPER_SCALE] = {MOE_FLOATS, 0}},
     .interleaved_columns = COLUMNS,
-    .paired_columns = true,
+    .element_columns = 2,
     .packing = MOE_PACKING_LINEAR4_BY_COLUMN,
     .map = map,
 };

@@ -5,13 +5,16 @@
 #include "core/dtype.h"
 #include "kernels/packing.h"
 
-/* The tensors of a moe_weight, in its order. */
+/* The tensors of a moe_weight. */
 typedef enum moe_part {
     MOE_PART_DATA,
     MOE_PART_LOCAL_SCALE,
     MOE_PART_SUPER_SCALE,
     MOE_PART_CODE_SCALE,
     MOE_PART_CODE_ZP,
+    MOE_PART_SCALES,
+    MOE_PART_ZEROS,
+    MOE_PART_INPUT_GROUPS,
     MOE_PART_BIAS,
     MOE_PART_COUNT,
 } moe_part;
@@ -23,12 +26,29 @@ typedef struct moe_plane {
     int64_t row_stride, stride;
 } moe_plane;
 
+/* Of the eight columns in a word. */
+typedef enum moe_nibble_order {
+    MOE_NIBBLES_IN_ORDER,
+    MOE_NIBBLES_EVENS_FIRST,
+} moe_nibble_order;
+
+/* What goes with `scales`, `zeros` and `input_groups`: see groups.h. All 0 without them. */
+typedef struct moe_groups {
+    int64_t inputs, outputs; /* that share a scale */
+    int64_t count;           /* along K */
+    moe_nibble_order nibbles;
+    uint32_t zero_bias; /* added to each stored word of zeros */
+    bool banded;        /* the tensors are those of a packed weight with bands */
+    bool reordered;     /* some input is not in the group of its neighbours */
+} moe_groups;
+
 /* One projection of one expert. Its N outputs are called columns, however they are stored. */
 typedef struct moe_matrix {
     const struct moe_format_info *format;
     moe_packing_id packing; /* unless it is floats */
     int64_t n, k;
     moe_plane parts[MOE_PART_COUNT];
+    moe_groups groups;
 } moe_matrix;
 
 static inline uint8_t *moe_plane_byte(const moe_plane *plane, int64_t row, int64_t i) {
@@ -52,16 +72,21 @@ static inline float moe_plane_float(const moe_plane *plane, int64_t i) {
 #define MOE_LAYOUT_ID(name) MOE_LAYOUT_##name,
 
 /* The arrangements of weights that a backend may have kernels for. Unless it says otherwise, the
- * last axis of every matrix part has stride 1. Anything else is decoded by its format and
+ * last axis of `data` and of `local_scale` has stride 1. Anything else is decoded by its format and
  * multiplied as F32. */
 typedef enum moe_layout {
     MOE_LAYOUT_OTHER,
     MOE_LAYOUT_F32,
     MOE_LAYOUT_F16,
     MOE_LAYOUT_BF16,
-    MOE_LAYOUT_F8_E4M3,
+    MOE_LAYOUT_FP8, /* with or without scales */
     MOE_LAYOUT_TRANSPOSED, /* any float, whose N axis has stride 1 or 2 */
     MOE_LAYOUT_WINT2,
+    MOE_LAYOUT_FP4,
+    MOE_LAYOUT_INT4,
+    MOE_LAYOUT_GPTQ,
+    MOE_LAYOUT_AWQ,
+    MOE_LAYOUT_REORDERED, /* packed, but in another order than its rows, so it has no kernel */
     MOE_BLOCK_LAYOUTS(MOE_LAYOUT_ID)
     /* Plus a moe_packing_id. `data` holds the bands, and its row stride is a column's bytes. */
     MOE_LAYOUT_PACKED,

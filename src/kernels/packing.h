@@ -28,6 +28,7 @@ typedef enum moe_factor_kind {
     MOE_FACTOR_F16,      /* two bytes a block */
     MOE_FACTOR_EXPONENT, /* a byte e a block, which means 2^(e - 128) */
     MOE_FACTOR_E4M3,     /* a byte a block: half of its magnitude as fp8, but 0 for 0x7f */
+    MOE_FACTOR_TENSOR,   /* from `scales`, with a minimum from `zeros`: see groups.h */
 } moe_factor_kind;
 
 /* A weight is scale * (q - zero) - minimum. A group's scale is its block's factor, times its own
@@ -40,7 +41,7 @@ typedef struct moe_packing {
     int zero;
     moe_encoding encoding; /* which gives the group */
     moe_factor_kind factor;
-    int block;           /* inputs that share a factor */
+    int block;           /* inputs that share a factor, if the chunks hold it */
     int multiplier_bits; /* 0: none; 8: signed; fewer: unsigned */
     float odd_unit;      /* of a grid, whose multiplier m means (2 m + 1) times this */
     bool has_minimum;
@@ -70,6 +71,10 @@ typedef struct moe_packing {
     ROW(LINEAR4, .bits = 4, .zero = 8, .encoding = MOE_ENCODING_INT8_BY_32,                        \
         .factor = MOE_FACTOR_F16, .block = 32)                                                     \
     ROW(LINEAR4_BY_COLUMN, .bits = 4, .zero = 8, .encoding = MOE_ENCODING_INT8_BY_32)              \
+    ROW(GROUPED4, .bits = 4, .zero = 8, .encoding = MOE_ENCODING_INT8_BY_32,                       \
+        .factor = MOE_FACTOR_TENSOR)                                                               \
+    ROW(GROUPED4_ZEROS, .bits = 4, .encoding = MOE_ENCODING_INT8_BY_32,                            \
+        .factor = MOE_FACTOR_TENSOR, .has_minimum = true)                                          \
     ROW(LINEAR4_MINIMUM, .bits = 4, .encoding = MOE_ENCODING_INT8_BY_32,                           \
         .factor = MOE_FACTOR_F16, .block = 32, .has_minimum = true)                                \
     ROW(LINEAR4_K, .bits = 4, .encoding = MOE_ENCODING_INT8_BY_32,                                 \
@@ -144,7 +149,7 @@ MOE_INLINE int moe_group_of(const moe_packing *p) {
 }
 
 MOE_INLINE int64_t moe_factor_bytes(const moe_packing *p) {
-    return p->factor == MOE_FACTOR_F16 ? 2 : p->factor != MOE_FACTOR_COLUMN;
+    return p->factor == MOE_FACTOR_F16 ? 2 : p->block != 0;
 }
 
 MOE_INLINE bool moe_has_table(const moe_packing *p) {

@@ -2,20 +2,16 @@
 
 #include "core/scratch.h"
 #include "ops/floats.h"
+#include "ops/indirect.h"
 
-/* A worker's scratch is two slabs, the kernels' scratch, and perhaps some decoded columns. A slab
+/* A worker's scratch is two slabs, the kernels' scratch, and perhaps that of ops/indirect.h. A slab
  * has a strip to spare for each row, in case its first column is not the first of a band. */
 #define SLAB_FLOATS ((int64_t)32 << 10)
 #define SLAB_BYTES                                                                                 \
     ((SLAB_FLOATS + (int64_t)MOE_MATMUL_MAX_ROWS * MOE_STRIP) * (int64_t)sizeof(float))
-#define DECODED_COLUMNS 16
 
 /* Added to row lengths, so that the rows of a tile do not compete for one cache set. */
 #define ROW_PADDING 16
-
-static int64_t decoded_stride(int64_t k) {
-    return moe_round_up(k, MOE_UNIT) + ROW_PADDING;
-}
 
 void moe_projector_init(moe_projector *projector, const moe_context *ctx, moe_precision precision) {
     *projector = (moe_projector){.schedule = {.ctx = ctx, .cut = MOE_STRIP},
@@ -29,14 +25,14 @@ moe_encoding moe_encoding_for(const moe_projector *projector, moe_layout layout)
 moe_encoded moe_projector_admit(moe_projector *projector, const moe_layout_set *layouts,
                                 int64_t k) {
     moe_encoded encoded = {.encoders = projector->schedule.ctx->kernels->encoders};
-    int64_t decoded = 0, bytes = 2 * SLAB_BYTES + MOE_MATMUL_SCRATCH_BYTES;
+    int64_t indirect = 0, bytes = 2 * SLAB_BYTES + MOE_MATMUL_SCRATCH_BYTES;
     for (int layout = 0; layout < MOE_LAYOUT_COUNT; layout++)
         if (layouts->has[layout]) {
             encoded.has[moe_encoding_for(projector, (moe_layout)layout)] = true;
             if (!projector->matmuls[layout].run)
-                decoded = DECODED_COLUMNS * decoded_stride(k);
+                indirect = moe_max(indirect, moe_indirect_floats((moe_layout)layout, k));
         }
-    moe_reserve(&bytes, decoded, sizeof(float));
+    moe_reserve(&bytes, indirect, sizeof(float));
     projector->worker_stride = moe_max(projector->worker_stride, bytes);
     return encoded;
 }
@@ -52,25 +48,6 @@ void moe_projector_place(moe_projector *projector, char *memory) {
     projector->workers = memory;
     projector->schedule.segments =
         (moe_segment *)(memory + projector->schedule.ctx->threads * projector->worker_stride);
-}
-
-/* For a layout without a kernel: decodes a few columns at a time, and multiplies them as F32. */
-static void run_decoded(const moe_projector *projector, const moe_matmul_job *job) {
-    const moe_matrix *matrix = job->matrix;
-    float *values = (float *)((char *)job->scratch + MOE_MATMUL_SCRATCH_BYTES);
-    int64_t stride = decoded_stride(matrix->k);
-    moe_matrix decoded = {.n = DECODED_COLUMNS, .k = matrix->k};
-    decoded.parts[MOE_PART_DATA] = (moe_plane){values, MOE_F32, stride, 1};
-    moe_matmul_job part = *job;
-    part.matrix = &decoded;
-    part.first = 0;
-    for (int64_t done = 0; done < job->columns; done += DECODED_COLUMNS) {
-        part.columns = moe_min(DECODED_COLUMNS, job->columns - done);
-        part.out = job->out + done;
-        moe_range columns = {job->first + done, job->first + done + part.columns};
-        moe_decode(matrix, columns, (moe_range){0, matrix->k}, values, stride);
-        projector->matmuls[MOE_LAYOUT_F32].run(&part);
-    }
 }
 
 /* How many of `count` columns to take first, so that all are done in parts of about equal width. */
@@ -126,7 +103,7 @@ moe_slab moe_project_slab(const moe_projector *projector, moe_product product,
     if (projector->matmuls[projection->layout].run)
         projector->matmuls[projection->layout].run(&job);
     else
-        run_decoded(projector, &job);
+        moe_multiply_indirectly(projector->schedule.ctx->kernels, projector->matmuls, projection->layout, &job);
     const bool scaled = projection->scales.dtype != MOE_NONE;
     if (scaled || product.row_weights)
         scale_rows(&job, scaled ? moe_plane_float(&projection->scales, segment->expert) : 1,

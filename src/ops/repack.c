@@ -58,6 +58,8 @@ static void copy_rows(const moe_matrix *from, const moe_matrix *to, moe_range co
 
 static void copy_pieces(const moe_matrix *from, const moe_matrix *to, moe_range columns) {
     moe_unpacked pieces[COLUMNS];
+    if (from->k % MOE_UNIT != 0) /* for the padding of the last unit */
+        memset(pieces, 0, sizeof pieces);
     for (int64_t first = 0; first < from->k; first += MOE_CHUNK) {
         moe_range inputs = moe_first_of(first, MOE_CHUNK, from->k);
         from->format->map(MOE_UNPACK, from, columns, inputs, pieces);
@@ -70,11 +72,22 @@ static void repack_columns(const repack_job *job, int64_t expert, moe_range colu
     (moe_packs_to_bands(from.format) ? copy_pieces : copy_rows)(&from, &to, columns);
     for (int part = MOE_PART_DATA + 1; part < MOE_PART_COUNT; part++) {
         const moe_plane *source = &from.parts[part], *target = &to.parts[part];
-        bool by_column = moe_format_at(job->to->plain_format)->scales[part].inputs_per_row == 0;
-        if (by_column && target->dtype != MOE_NONE)
+        if (moe_is_by_column(moe_format_at(job->to->plain_format), part) && target->dtype != MOE_NONE)
             moe_copy_strided(element_of(target, 0, columns.begin), target->stride,
                              element_of(source, 0, columns.begin), source->stride,
                              columns.end - columns.begin, moe_element_size(target->dtype));
+    }
+    if (moe_scales_apart(&from))
+        moe_copy_groups(&from, &to, columns);
+}
+
+static void input_groups_task(void *data, int64_t task, int32_t worker) {
+    (void)worker;
+    const repack_job *job = data;
+    moe_range experts = moe_split(job->from->experts, job->tasks, task);
+    for (int64_t e = experts.begin; e < experts.end; e++) {
+        moe_matrix from = moe_expert_matrix(job->from, e), to = moe_expert_matrix(job->to, e);
+        moe_copy_input_groups(&from, &to);
     }
 }
 
@@ -90,6 +103,10 @@ static void repack_task(void *data, int64_t task, int32_t worker) {
 
 void moe_run_repack(const moe_context *ctx, const moe_projection *from, const moe_projection *to) {
     repack_job job = {from, to, moe_ceil_div(from->first.n, COLUMNS), 0};
+    if (to->plain_dtypes[MOE_PART_INPUT_GROUPS] != MOE_NONE) { /* first: they place the codes */
+        job.tasks = moe_task_count(ctx, from->experts, from->first.k * 16);
+        moe_parallel_for(ctx, job.tasks, input_groups_task, &job);
+    }
     job.tasks = moe_task_count(ctx, from->experts * job.steps_per_expert, from->first.k * COLUMNS);
     moe_parallel_for(ctx, job.tasks, repack_task, &job);
 }

@@ -86,8 +86,8 @@ MOE_INLINE vi vi_load_i8(const void *from) {
     return (vi)_mm256_cvtepi8_epi32(_mm_loadu_si64(from));
 }
 
-MOE_INLINE void load_i8_as_16(void *to, const void *from) {
-    _mm_storeu_si128(to, _mm_cvtepi8_epi16(_mm_loadu_si64(from)));
+MOE_INLINE vu16 vu16_load_i8(const void *from) {
+    return (vu16)_mm256_cvtepi8_epi16(_mm_loadu_si128(from));
 }
 
 MOE_INLINE vi vi_load_u16(const void *from) {

@@ -87,8 +87,8 @@ MOE_INLINE vi vi_load_i8(const void *from) {
     return vmovl_s16(vget_low_s16(vmovl_s8((int8x8_t)vget_low_u8(load_word(from)))));
 }
 
-MOE_INLINE void load_i8_as_16(void *to, const void *from) {
-    vst1_u8(to, (uint8x8_t)vget_low_s16(vmovl_s8((int8x8_t)vget_low_u8(load_word(from)))));
+MOE_INLINE vu16 vu16_load_i8(const void *from) {
+    return (vu16)vmovl_s8(vld1_s8(from));
 }
 
 MOE_INLINE vi vi_load_u16(const void *from) {

@@ -49,25 +49,11 @@ MOE_INLINE vf multiply_add(vf weights, vf activations, vf sum) {
 
 #else
 
-/* A 256th of each: the f16 with the same bits of exponent and mantissa. The sign is extended into
- * the exponent's top bit, which the carry of a NaN leaves set, and anything else clear. */
-MOE_INLINE vf load_small_e4m3(const uint8_t *from, int64_t count) {
-    int8_t bytes[LANES] = {0};
-    memcpy(bytes, from, (size_t)count);
-    uint16_t __attribute__((vector_size(2 * LANES))) halves;
-    load_i8_as_16(&halves, bytes);
-    halves <<= 7;
-    halves ^= (halves + 0x80) & 0x4000;
-    return vf_load_f16(&halves);
-}
-
 /* One operation turns a step's even bf16 weights into f32, and one its odd ones. */
 #define PASSES(dtype) ((dtype) == MOE_BF16 ? 2 : 1)
 
 MOE_INLINE vf load_weights(moe_dtype dtype, const void *column, int64_t i, int64_t count,
                            int pass) {
-    if (dtype == MOE_F8_E4M3)
-        return load_small_e4m3((const uint8_t *)column + i, count) * 256;
     if (dtype != MOE_BF16)
         return vf_load_some(dtype, column, i, count);
     vu pairs = load_pairs(column, i, count);
@@ -226,10 +212,6 @@ static void run_f16(const moe_matmul_job *job) {
     multiply(MOE_F16, job);
 }
 
-static void run_e4m3(const moe_matmul_job *job) {
-    multiply(MOE_F8_E4M3, job);
-}
-
 void ISA_NAME(install_dense)(moe_kernels *kernels) {
     const int64_t unit_bytes = MOE_UNIT * sizeof(float);
     kernels->encoders[MOE_ENCODING_F32] = (moe_encoder){kernels->store[MOE_F32], unit_bytes};
@@ -238,7 +220,6 @@ void ISA_NAME(install_dense)(moe_kernels *kernels) {
         moe_matmul *table = kernels->matmul[precision];
         table[MOE_LAYOUT_F32] = (moe_matmul){MOE_ENCODING_F32, run_f32};
         table[MOE_LAYOUT_F16] = (moe_matmul){MOE_ENCODING_F32, run_f16};
-        table[MOE_LAYOUT_F8_E4M3] = (moe_matmul){MOE_ENCODING_F32, run_e4m3};
         table[MOE_LAYOUT_BF16] = (moe_matmul){MOE_ENCODING_F32_FOR_BF16, run_bf16};
     }
 }

@@ -18,6 +18,8 @@ void ISA_NAME(install_kv)(moe_kernels *kernels);
 void ISA_NAME(install_store8)(moe_kernels *kernels);
 void ISA_NAME(install_dense)(moe_kernels *kernels);
 void ISA_NAME(install_transposed)(moe_kernels *kernels);
+void ISA_NAME(install_fp8)(moe_kernels *kernels);
+void ISA_NAME(install_nibbles)(moe_kernels *kernels);
 void ISA_NAME(install_wint2)(moe_kernels *kernels);
 void ISA_NAME(install_wint2_exact)(moe_kernels *kernels);
 void ISA_NAME(install_int8_encode)(moe_kernels *kernels);
@@ -40,6 +42,8 @@ static inline void install_shared_kernels(moe_kernels *kernels) {
     ISA_NAME(install_store8)(kernels);
     ISA_NAME(install_dense)(kernels);
     ISA_NAME(install_transposed)(kernels);
+    ISA_NAME(install_fp8)(kernels);
+    ISA_NAME(install_nibbles)(kernels);
     ISA_NAME(install_wint2)(kernels);
     ISA_NAME(install_wint2_exact)(kernels);
     ISA_NAME(install_int8_encode)(kernels);

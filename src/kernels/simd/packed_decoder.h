@@ -13,7 +13,7 @@ typedef struct packed_kind {
 
 MOE_INLINE vf load_factor(const moe_packing *p, packed_cursor at, int term, size_t input) {
     if (p->factor == MOE_FACTOR_COLUMN)
-        return at.state->super_scale[at.vector];
+        return at.state->scale[at.vector];
     size_t block = p->block == MOE_CHUNK ? 0 : input / (size_t)p->block;
     const uint8_t *line = line_at(at, at.lines.factors[term], block, moe_factor_bytes(p));
     if (p->factor == MOE_FACTOR_E4M3)
@@ -37,6 +37,9 @@ MOE_INLINE vi load_multiplier(const moe_packing *p, packed_cursor at, int term, 
 
 /* Of the group that starts so many inputs after the cursor. */
 MOE_INLINE group_terms decode_terms(const moe_packing *p, packed_cursor at, int group) {
+    if (p->factor == MOE_FACTOR_TENSOR)
+        return (group_terms){.scale = at.state->scale[at.vector],
+                             .offset = p->has_minimum ? at.state->offset[at.vector] : (vf){0}};
     const size_t input = at.input + (size_t)group;
     vf factor = load_factor(p, at, MOE_SCALE, input);
     vf offset = p->has_minimum ? -load_factor(p, at, MOE_MINIMUM, input) : (vf){0};
@@ -162,7 +165,7 @@ MOE_INLINE void decode_band(packed_kind kind, const uint8_t *chunk, int64_t inpu
             put_quad(f, units, input, vector + v, pairs.values[pair][0]);
             put_quad(f, units, input + 4, vector + v, pairs.values[pair][1]);
             at.vector = v;
-            if (input % f.group == 0)
+            if (input % f.group == 0 && kind.p->factor != MOE_FACTOR_TENSOR)
                 put_terms(f, units, input, vector + v, decode_terms(kind.p, at, input));
         }
     }

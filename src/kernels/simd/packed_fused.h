@@ -103,6 +103,33 @@ MOE_INLINE void multiply_step(packed_kind kind, int rows, band_set *bands, packe
     }
 }
 
+MOE_INLINE void load_group_as(moe_dtype dtype, const moe_packing *p, band_set *bands, int64_t at) {
+    const void *scales = bands->scales.data;
+    const uint8_t *zeros = bands->zeros.data;
+    const int64_t apart = bands->terms_apart, size = moe_element_size(dtype);
+    for (band_state *state = bands->states, *end = state + bands->count; state < end;
+         state++, at += apart) {
+        moe_prefetch(scales, at * size + PREFETCH_BYTES / 2);
+        if (p->has_minimum)
+            moe_prefetch(zeros, at + PREFETCH_BYTES / 4);
+        UNROLL
+        for (int64_t v = 0; v < BAND_VECTORS; v++) {
+            const vf scale = vf_load_as(dtype, scales, at + v * LANES);
+            state->scale[v] = scale;
+            if (p->has_minimum)
+                state->offset[v] = -scale * vf_from_int(vi_load_u8(zeros + at + v * LANES));
+        }
+    }
+}
+
+/* Gives each band the terms of that group. */
+MOE_INLINE void load_group(const moe_packing *p, band_set *bands, int64_t group) {
+    UNROLL
+    for (moe_dtype dtype = MOE_F32; dtype <= MOE_BF16; dtype++)
+        if (dtype == bands->scales.dtype)
+            load_group_as(dtype, p, bands, group * MOE_BAND);
+}
+
 MOE_INLINE void multiply_bands(packed_kind kind, int rows, const moe_matmul_job *job,
                                band_set *bands) {
     const int8_format f = format_of(kind.p);
@@ -111,12 +138,17 @@ MOE_INLINE void multiply_bands(packed_kind kind, int rows, const moe_matmul_job 
     for (int r = 0; r < rows; r++)
         units[r] = job->rows[r];
     const void *ahead = moe_hint_address(bands->first, PREFETCH_BYTES);
+    int64_t group = 0, left_in_group = 0;
     for (int64_t first = 0, k = job->matrix->k; first < k; first += MOE_CHUNK) {
         const int64_t inputs = moe_min(k - first, MOE_CHUNK);
         const uint8_t *chunk =
             bands->first + moe_lines_of(kind.p, MOE_CHUNK).end * MOE_BAND * (first / MOE_CHUNK);
         for (packed_cursor at = cursor_at(kind.p, chunk, inputs, bands->states);
              at.input < (size_t)inputs; step_cursor(kind.p, &at)) {
+            if (kind.p->factor == MOE_FACTOR_TENSOR && (left_in_group -= MOE_UNIT) < 0) {
+                load_group(kind.p, bands, group++);
+                left_in_group += job->matrix->groups.inputs;
+            }
             spread_row x[FUSED_ROWS];
             UNROLL
             for (int r = 0; r < rows; r++) {

@@ -1,5 +1,7 @@
 #include "kernels/simd/packed_walk.h"
 
+#include "kernels/simd/group_terms.h"
+
 typedef struct scratch {
     band_set bands;
     int8_panel panel;
@@ -25,11 +27,11 @@ static void load_super_scale(const moe_matrix *matrix, int64_t column, band_stat
     const moe_plane *plane = &matrix->parts[MOE_PART_SUPER_SCALE];
     UNROLL
     for (int64_t v = 0; v < BAND_VECTORS; v++)
-        state->super_scale[v] = vf_set(1);
+        state->scale[v] = vf_set(1);
     UNROLL
     for (moe_dtype dtype = MOE_F32; dtype <= MOE_BF16; dtype++)
         if (dtype == plane->dtype)
-            load_band(dtype, plane->data, column, matrix->n, state->super_scale);
+            load_band(dtype, plane->data, column, matrix->n, state->scale);
 }
 
 /* Sets the parameters of the bands, the first of which starts at that column of the job. */
@@ -70,6 +72,11 @@ static void load_parameters(const moe_matmul_job *job, int64_t column, int64_t a
 static void run_bands(packed_kernels kernels, const moe_matmul_job *job, int64_t column,
                       int64_t apart, band_set *bands) {
     load_parameters(job, column, apart, bands);
+    if (moe_packings[job->matrix->packing].factor == MOE_FACTOR_TENSOR) {
+        bands->scales = moe_scales_from(job->matrix, job->first + column);
+        bands->zeros = moe_zeros_from(job->matrix, job->first + column);
+        bands->terms_apart = apart * job->matrix->groups.count;
+    }
     for (int64_t r = 0; r < job->row_count; r++)
         for (int64_t b = 0; b < bands->count; b++) {
             UNROLL
@@ -160,6 +167,8 @@ static void run_panel(packed_kernels kernels, panel_multiplier *multiply, const 
                            place.inputs.end - first, &bands->states[b], bands->codes,
                            memory->panel.units, v);
         }
+        if (p->factor == MOE_FACTOR_TENSOR)
+            ISA_NAME(put_group_terms)(job->matrix, job->first + column, place.inputs, &memory->panel);
         multiply(f, job, &memory->panel, &place);
         place.upcoming = moe_hint_address(place.upcoming, place.upcoming_bytes);
     }

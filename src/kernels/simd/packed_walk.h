@@ -20,7 +20,7 @@ typedef struct band_state {
     vf sums[BAND_VECTORS][FUSED_ROWS];
     /* For the packings that have them. The first two are as their kind of codes wants them. */
     vf code_scale[BAND_VECTORS], code_bias[BAND_VECTORS], lifted_bias[BAND_VECTORS];
-    vf super_scale[BAND_VECTORS];
+    vf scale[BAND_VECTORS], offset[BAND_VECTORS]; /* the column's, or the current group's */
 } band_state;
 
 typedef struct band_set {
@@ -28,6 +28,9 @@ typedef struct band_set {
     const uint8_t *first;
     int64_t count, bytes_apart;
     code_kind codes;
+    /* For MOE_FACTOR_TENSOR: the first band's, and the elements from there to the next band's. */
+    moe_plane scales, zeros;
+    int64_t terms_apart;
 } band_set;
 
 /* A packing's own part of its kernels. */
