@@ -37,6 +37,28 @@ DTYPES = {
 }
 DTYPE_NAMES = {code: name for name, code in DTYPES.items()}
 
+# The dtypes that a field of a weight may have in a checkpoint, and what their bits are to C.
+_STAND_INS = {
+    ("super_scale", "uint16"): _native.BF16,
+    ("scales", "uint16"): _native.BF16,
+    ("scales", "float8_e8m0fnu"): _native.U8,
+    ("data", "float4_e2m1fn_x2"): _native.U8,
+}
+
+
+def dtype_name(array: Any) -> str:
+    return str(array.dtype).removeprefix("torch.")
+
+
+def stand_in(field: str, array: Any) -> int | None:
+    """The C dtype that the array stands for in that field of a weight, if it is not its own."""
+    return _STAND_INS.get((field, dtype_name(array)))
+
+
+def carrier(dtype: int) -> int:
+    """A dtype of the same size that every library has without help."""
+    return _native.I16 if dtype == _native.BF16 else dtype
+
 
 class UnfitError(MoeError):
     """An array cannot be handed to C. The message goes on from the argument's name."""
@@ -69,3 +91,6 @@ class Library(Protocol):
 
     def alias(self, array: Any) -> Any:
         """A new array over the same memory, which rebinding or reshaping this one leaves alone."""
+
+    def reinterpret(self, array: Any, dtype: str) -> Any:
+        """The same bits as another dtype of the same size."""

@@ -9,7 +9,17 @@ from typing import Any, TypeVar
 import numpy as np
 
 from . import _context, _native, _numpy
-from ._arrays import DTYPES, DType, Library, UnfitError, View, unknown_dtype
+from ._arrays import (
+    DTYPE_NAMES,
+    DTYPES,
+    DType,
+    Library,
+    UnfitError,
+    View,
+    carrier,
+    stand_in,
+    unknown_dtype,
+)
 from ._errors import MoeError
 from ._libraries import library_of
 
@@ -63,7 +73,10 @@ class Call:
                 library.check_writable(array)
                 self._written.append((library, array))
         except UnfitError as unfit:
-            raise self.error(f"{name} {unfit}", unfit.status) from None
+            if not weight or (dtype := stand_in(name.rpartition(".")[2], array)) is None:
+                raise self.error(f"{name} {unfit}", unfit.status) from None
+            view = self.view(name, library.reinterpret(array, DTYPE_NAMES[carrier(dtype)]))
+            return view[0], dtype, *view[2:]
         _, _, shape, strides, _ = view
         if any(strides) or math.prod(shape) <= 1:
             return view

@@ -79,3 +79,7 @@ def adopt(memory: NDArray[Any]) -> NDArray[Any]:
 
 def alias(array: NDArray[Any]) -> NDArray[Any]:
     return array.view()
+
+
+def reinterpret(array: NDArray[Any], dtype: str) -> NDArray[Any]:
+    return array.view(dtype)

@@ -3,10 +3,10 @@
 import copy
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Self, SupportsIndex, TypeAlias
+from typing import Any, NamedTuple, Self, SupportsIndex, TypeAlias
 
 from . import _context, _memory, _native
-from ._arrays import Array
+from ._arrays import Array, carrier, dtype_name, stand_in
 from ._call import Call, axis
 from ._libraries import library_of
 
@@ -16,13 +16,31 @@ Parts: TypeAlias = dict[str, tuple[int, tuple[int, ...]]]
 # A length that every format can hold as N and as K.
 _PROBE = 1 << 16
 
+# Each array of a weight, and how many axes it has if none is left out.
+AXES = {
+    "data": 3,
+    "local_scale": 3,
+    "super_scale": 2,
+    "code_scale": 2,
+    "code_zp": 2,
+    "bias": 2,
+    "scales": 3,
+    "zeros": 3,
+    "input_groups": 2,
+}
+SETTINGS = ("group_inputs", "group_outputs")
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Weight:
     """One projection, from K inputs to N outputs, for E experts, described where it lies.
 
-    `format` is "dense", "wint2", "wint2_cutlass", "wint4", a GGUF type such as "q4_k", or "packed"
-    for what `pack` returns. For a single expert, any array may leave out the leading E axis.
+    `format` is "dense", "wint2", "wint2_cutlass", "wint4", a GGUF type such as "q4_k", a
+    checkpoint's "fp8", "fp4", "int4", "gptq" or "awq", or "packed" for what `pack` returns. For a
+    single expert, any array may leave out the leading E axis.
+
+    `group_inputs` and `group_outputs` say how many share one of `scales`. At 0 they come from the
+    shapes, which must then divide. Scales of dtype uint16 are the bits of bfloat16.
     """
 
     format: str
@@ -32,6 +50,11 @@ class Weight:
     code_scale: "Array | None" = None
     code_zp: "Array | None" = None
     bias: "Array | None" = None
+    scales: "Array | None" = None
+    zeros: "Array | None" = None
+    input_groups: "Array | None" = None
+    group_inputs: int = 0
+    group_outputs: int = 0
 
     def __post_init__(self) -> None:
         if isinstance(self.format, str):
@@ -40,8 +63,7 @@ class Weight:
     @property
     def arrays(self) -> dict[str, Array]:
         """The arrays that are set, by the names of their fields."""
-        parts = {field.name: getattr(self, field.name) for field in dataclasses.fields(Weight)[1:]}
-        return {name: part for name, part in parts.items() if part is not None}
+        return {name: part for name in AXES if (part := getattr(self, name)) is not None}
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -75,9 +97,22 @@ class Weight:
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class PackedWeight(Weight):
-    """What `pack` returns. `unstacked` names the original's arrays that had no E axis."""
+    """What `pack` returns, with what C keeps no record of.
+
+    `unstacked` names the original's arrays that had no E axis, and `stand_ins` has the dtypes of
+    those that C takes for others.
+    """
 
     unstacked: frozenset[str] = frozenset()
+    stand_ins: dict[str, str] = dataclasses.field(default_factory=dict)
+
+
+class Layout(NamedTuple):
+    """A weight without its memory."""
+
+    format: str
+    parts: Parts
+    settings: dict[str, int]
 
 
 def describe_format(op: str, format: str, *sizes: int) -> Parts:
@@ -107,11 +142,16 @@ def as_weight(call: Call, name: str, value: Any) -> Weight:
     return Weight("dense", value)
 
 
+def settings_of(weight: Weight) -> dict[str, int]:
+    """The integers that are set."""
+    return {name: value for name in SETTINGS if (value := getattr(weight, name)) != 0}
+
+
 def weight_fields(call: Call, name: str, weight: Weight) -> dict[str, Any]:
     """A moe_weight."""
     arrays = {"data": weight.data, **weight.arrays}
     views = {part: call.view(f"{name}.{part}", arrays[part], weight=True) for part in arrays}
-    return {"format": weight.format, **views}
+    return {"format": weight.format, **views, **settings_of(weight)}
 
 
 def check_weight(call: Call, weight: Weight) -> tuple[int, int, int]:
@@ -142,38 +182,52 @@ def pack_together(call: Call, weights: Sequence[Weight]) -> list[Weight]:
     for weight, source, buffer in zip(weights, sources, buffers, strict=True):
         data = call.library("weight.data", weight.data).adopt(buffer)
         Call("moe_pack").run(weight=source, out=call.view("out", data))
-        packed.append(PackedWeight("packed", data, bias=weight.bias, unstacked=_unstacked(weight)))
+        record: dict[str, Any] = {"unstacked": _unstacked(weight), "stand_ins": _stand_ins(weight)}
+        packed.append(PackedWeight("packed", data, bias=weight.bias, **record))
     return packed
 
 
 def _unstacked(weight: Weight) -> frozenset[str]:
-    """The arrays that leave out the E axis, or did before packing. C keeps no record of that."""
+    """The arrays that leave out the E axis, or did before packing."""
     if weight.format == "packed":
         return weight.unstacked if isinstance(weight, PackedWeight) else frozenset()
-    parts, arrays = describe_format("moe_pack", weight.format, 1, _PROBE, _PROBE), weight.arrays
-    return frozenset(p for p in parts if p in arrays and arrays[p].ndim < len(parts[p][1]))
+    return frozenset(part for part, array in weight.arrays.items() if array.ndim < AXES[part])
 
 
-def describe_unpacked(call: Call, packed: Weight) -> tuple[str, Parts]:
-    """The format and the arrays, less the bias, that `unpack` gives."""
-    format, parts = call.ask(_native.describe_unpacked, weight_fields(call, "packed", packed))
+def _stand_ins(weight: Weight) -> dict[str, str]:
+    if isinstance(weight, PackedWeight):
+        return weight.stand_ins
+    return {part: dtype_name(a) for part, a in weight.arrays.items() if stand_in(part, a)}
+
+
+def describe_unpacked(call: Call, packed: Weight) -> Layout:
+    """What `unpack` gives, less the bias."""
+    fields = weight_fields(call, "packed", packed)
+    format, parts, settings = call.ask(_native.describe_unpacked, fields)
     for part in _unstacked(packed) & parts.keys():
         dtype, shape = parts[part]
         parts[part] = dtype, shape[1:] if shape[0] == 1 else shape
-    return format.lower(), parts
+    return Layout(format.lower(), parts, {name: value for name, value in settings.items() if value})
 
 
 def unpack(weight: Weight) -> Weight:
     """Undoes `pack`: the original's format and bytes, in new row-major arrays, and its bias."""
     call = Call("moe_unpack")
     weight = as_weight(call, "weight", weight)
-    format, parts = describe_unpacked(call, weight)
+    format, parts, settings = describe_unpacked(call, weight)
     call.follow("weight.data", weight.data)
-    arrays, views = {}, {}
+    fields: dict[str, Any] = dict(settings)
     for part, (dtype, shape) in parts.items():
-        arrays[part], views[part] = call.allocate(part, shape, dtype)
-    call.run(packed=weight_fields(call, "packed", weight), weight={"format": format, **views})
-    return Weight(format, **arrays, bias=weight.bias)
+        if name := _stand_ins(weight).get(part):
+            bits, _ = call.allocate(part, shape, carrier(dtype))
+            fields[part] = call.library(part, bits).reinterpret(bits, name)
+        else:
+            fields[part], _ = call.allocate(part, shape, dtype)
+    plain = Weight(format, **fields, bias=weight.bias)
+    call.run(
+        packed=weight_fields(call, "packed", weight), weight=weight_fields(call, "weight", plain)
+    )
+    return plain
 
 
 def with_own_bias(call: Call, weight: Weight) -> Weight:

@@ -21,15 +21,17 @@ from numpy.typing import NDArray
 
 from moeops import MoeError, Weight, unpack
 
-from ._arrays import DTYPE_NAMES
+from ._arrays import DTYPE_NAMES, dtype_name, stand_in
 from ._call import Call
 from ._safetensors import Spec, lay_out
-from ._weights import check_weight, describe_unpacked
+from ._weights import AXES, SETTINGS, check_weight, describe_unpacked, settings_of
 
 __all__ = ["VERSION", "Contents", "StorageError", "load", "save"]
 
-VERSION = 1
-_OPTIONAL = ("local_scale", "super_scale", "code_scale", "code_zp", "bias")
+VERSION = 2
+# A file that needs no more than these is saved as version 1, which earlier releases open too.
+_VERSION_1_FIELDS = {"data", "local_scale", "super_scale", "code_scale", "code_zp", "bias"}
+_TEXTS = ("moeops.formats", "moeops.notes", "moeops.settings")
 
 
 class StorageError(ValueError):
@@ -57,17 +59,19 @@ def save(
     _check_types("notes", notes, str)
     target = Path(path).resolve()
     _check_target(target)
-    formats = {}
+    formats, settings = {}, {}
     specs: dict[str, Spec] = {}
     for name, weight in weights.items():
         _check(name, weight)
-        formats[name], parts = _plain_layout(weight)
+        formats[name], parts, settings[name] = _plain_layout(weight)
         specs |= {f"{name}.{field}": spec for field, spec in parts.items()}
     metadata = {
-        "moeops.version": str(VERSION),
+        "moeops.version": "1",
         "moeops.formats": json.dumps(formats),
         "moeops.notes": json.dumps(dict(notes)),
     }
+    if any(key.rpartition(".")[2] not in _VERSION_1_FIELDS for key in specs):
+        metadata |= {"moeops.version": str(VERSION), "moeops.settings": json.dumps(settings)}
     with _replacing(target) as file:
         _write(file, weights, specs, metadata)
 
@@ -117,9 +121,9 @@ def _check_target(path: Path) -> None:
 def _check_version(path: str | os.PathLike[str], version: str | None) -> None:
     if version is None:
         raise StorageError(f"{path} was not saved by moeops: its metadata has no moeops.version")
-    if version != str(VERSION):
+    if version not in map(str, range(1, VERSION + 1)):
         raise StorageError(
-            f"{path} has version {version!r}, but this release opens only version {VERSION}; "
+            f"{path} has version {version!r}, but this release opens only versions 1 to {VERSION}; "
             "a newer file needs a newer moeops"
         )
 
@@ -132,9 +136,15 @@ def _assemble(
         if _checksum(metadata, specs, lambda n: _bytes(tensors[n])) != metadata["moeops.crc32"]:
             raise ValueError("its checksum does not match its contents")
     weights = {}
+    settings = None if metadata["moeops.version"] == "1" else metadata["moeops.settings"]
+    numbers = dict(json.loads(settings or "{}"))
+    known = AXES.keys() if settings else _VERSION_1_FIELDS
     for name, format in dict(json.loads(metadata["moeops.formats"])).items():
-        optional = {f: tensors.pop(f"{name}.{f}", None) for f in _OPTIONAL}
-        weights[name] = Weight(str(format), tensors.pop(f"{name}.data"), **optional)
+        data = tensors.pop(f"{name}.data")
+        fields: dict[str, Any] = {field: tensors.pop(f"{name}.{field}", None) for field in known}
+        if unknown := dict(numbers.get(name, {})).keys() - SETTINGS:
+            raise ValueError(f"{name} has the unknown setting {min(unknown)}")
+        weights[name] = Weight(str(format), **fields | {"data": data}, **numbers.get(name, {}))
         if weights[name].format == "packed":
             raise ValueError(f"{name} is packed, which is no format for a file")
         _check(name, weights[name])
@@ -151,17 +161,18 @@ def _check(name: str, weight: Weight) -> None:
         raise ValueError(f"{name} is not a valid weight: {error}") from error
 
 
-def _plain_layout(weight: Weight) -> tuple[str, dict[str, Spec]]:
-    """The weight's format and tensors, as the file has them."""
-    format, specs = weight.format, {field: _spec(array) for field, array in weight.arrays.items()}
+def _plain_layout(weight: Weight) -> tuple[str, dict[str, Spec], dict[str, int]]:
+    """The weight's format, tensors and settings, as the file has them."""
+    format, settings = weight.format, {key: int(n) for key, n in settings_of(weight).items()}
+    specs = {field: _spec(array, stand_in(field, array)) for field, array in weight.arrays.items()}
     if format == "packed":
-        format, parts = describe_unpacked(Call("moe_unpack"), weight)
+        format, parts, settings = describe_unpacked(Call("moe_unpack"), weight)
         specs |= {field: Spec(DTYPE_NAMES[dtype], shape) for field, (dtype, shape) in parts.items()}
-    return format, specs
+    return format, specs, settings
 
 
-def _spec(tensor: Any) -> Spec:
-    return Spec(str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape))
+def _spec(tensor: Any, dtype: int | None = None) -> Spec:
+    return Spec(DTYPE_NAMES[dtype] if dtype else dtype_name(tensor), tuple(tensor.shape))
 
 
 def _bytes(tensor: Any) -> NDArray[np.uint8]:
@@ -176,7 +187,7 @@ def _checksum(
     metadata: Mapping[str, str], specs: Mapping[str, Spec], read: Callable[[str], NDArray[np.uint8]]
 ) -> str:
     """It covers the header too: one wrong letter there can change what the bytes mean."""
-    crc = zlib.crc32((metadata["moeops.formats"] + metadata["moeops.notes"]).encode())
+    crc = zlib.crc32("".join(metadata.get(key, "") for key in _TEXTS).encode())
     for name, spec in sorted(specs.items()):
         crc = zlib.crc32(" ".join([name, spec.file_dtype, *map(str, spec.shape)]).encode(), crc)
         crc = zlib.crc32(read(name).data, crc)
