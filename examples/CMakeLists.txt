@@ -18,15 +18,23 @@ endforeach()
 find_path(JANSSON_INCLUDE_DIR jansson.h)
 find_library(JANSSON_LIBRARY jansson)
 if(JANSSON_INCLUDE_DIR AND JANSSON_LIBRARY)
-  add_library(example-reader STATIC checkpoint/safetensors.c checkpoint/model.c)
+  set(reader mapping.c safetensors.c files.c config.c names.c layouts.c matrices.c model.c)
+  list(TRANSFORM reader PREPEND checkpoint/)
+  add_library(example-reader STATIC ${reader})
   target_include_directories(example-reader SYSTEM PUBLIC ${JANSSON_INCLUDE_DIR})
   target_link_libraries(example-reader PUBLIC example-common ${JANSSON_LIBRARY})
 
-  add_executable(moeops-checkpoint checkpoint/main.c)
+  add_executable(moeops-checkpoint checkpoint/main.c checkpoint/quantize.c checkpoint/report.c)
   target_link_libraries(moeops-checkpoint PRIVATE example-reader)
 
+  # tests/python/test_checkpoint_example.py builds it in the folder of examples/run.sh.
+  add_executable(expert-outputs EXCLUDE_FROM_ALL tests/expert_outputs.c)
+  target_link_libraries(expert-outputs PRIVATE example-reader)
+
   list(APPEND cases granite mixtral qwen_shards stacked_equals_apart truncated not_a_checkpoint
-       missing_tensor bad_offsets bad_dtype bad_shape infinite_weight zero_weights bad_options)
+       missing_tensor bad_offsets bad_dtype bad_shape infinite_weight zero_weights bad_options
+       folder index cache_snapshot config bad_config partial_shard uncovered_data spec_allows
+       bad_metadata other_layouts other_towers)
 else()
   message(STATUS "Leaving out moeops-checkpoint, which needs jansson (Debian: libjansson-dev)")
 endif()

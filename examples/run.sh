@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Builds and runs an MoE layer.
 #   examples/run.sh                      on generated weights, as packed WINT2
-#   examples/run.sh model.safetensors    on a real model, quantized to WINT2
+#   examples/run.sh model-folder         on a real model: floats as WINT2, others as they are
+#   examples/run.sh model.safetensors    the same, from its shards or their index.json
 #   examples/run.sh model.gguf           on a real model, in its own types
 # With a model, --help lists the options.
 set -euo pipefail

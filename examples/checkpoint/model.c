@@ -1,182 +1,230 @@
 #include "checkpoint/model.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define LAYERS "model.layers."
-
-/* The inputs of a WINT2 matrix come in groups of this many. */
-#define GROUP 64
-
-/* A tensor is LAYERS, the layer, `module`, the expert unless stacked, a dot and a projection. */
-typedef struct model_family {
-    const char *name, *module;
-    const char *gate, *up, *down;
-    bool stacked; /* [E, N, K] tensors, with gate and up in one */
-    int32_t top_k;
-} model_family;
-
-static const model_family families[] = {
-    {"Granite", ".block_sparse_moe", "input_linear.weight", "input_linear.weight",
-     "output_linear.weight", true, 8},
-    {"Mixtral", ".block_sparse_moe.experts.", "w1.weight", "w3.weight", "w2.weight", false, 2},
-    {"Qwen", ".mlp.experts.", "gate_proj.weight", "up_proj.weight", "down_proj.weight", false, 8},
-};
+#include "checkpoint/matrices.h"
 
 typedef struct layer_search {
-    const safetensors *files;
-    int file_count;
-    const model_family *family;
+    checkpoint *model;
+    model_config config;
     model_layer *layer;
+    bool transposed;
     problem *why;
-    char name[128]; /* of the tensor last asked for */
 } layer_search;
 
-/* These two return the rest of the text, or NULL if it does not match; and they pass NULL on. */
-static const char *skip_text(const char *text, const char *prefix) {
-    return text && strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
+static bool find_weight(layer_search *search, int32_t expert, projection_kind which,
+                        stored_weight *stored) {
+    char name[NAME_BYTES];
+    names_projection(&search->layer->names, expert, which, name);
+    return layout_find(search->model, name, &search->config.quantization, stored, search->why);
 }
 
-static const char *skip_number(const char *text, int32_t *number) {
-    if (!text || !isdigit((unsigned char)text[0]))
-        return NULL;
-    char *rest;
-    long value = strtol(text, &rest, 10);
-    *number = (int32_t)value;
-    return value < MOE_MAX_EXPERTS ? rest : NULL;
-}
-
-static bool parse_name(const model_family *family, const char *name, int32_t *layer,
-                       int32_t *expert) {
-    const char *rest = skip_text(skip_number(skip_text(name, LAYERS), layer), family->module);
-    rest = skip_text(family->stacked ? rest : skip_number(rest, expert), ".");
-    return rest && (strcmp(rest, family->gate) == 0 || strcmp(rest, family->up) == 0 ||
-                    strcmp(rest, family->down) == 0);
-}
-
-/* Keeps the wanted layer, or else the lowest, and counts up to its highest expert. */
-static void consider_name(layer_search *search, const char *name, int32_t wanted) {
-    model_layer *layer = search->layer;
-    for (size_t f = 0; f < sizeof families / sizeof *families; f++) {
-        int32_t index = 0, expert = 0;
-        if (!parse_name(&families[f], name, &index, &expert) ||
-            (wanted != FIRST_LAYER && index != wanted))
+/* How many experts the layer should have, or 0, and who says so. config.json comes first, since
+ * some routers have rows for experts that have no weights. */
+static bool count_wanted(layer_search *search, int64_t *count, char source[NAME_BYTES]) {
+    static const char *const routers[] = {
+        "gate.weight",        "gate.wg.weight",           "gate.linear.weight",
+        "router.weight",      "router.layer.weight",      "router.gate.weight",
+        "router.proj.weight", "router.classifier.weight",
+    };
+    *count = search->config.experts;
+    snprintf(source, NAME_BYTES, "config.json");
+    for (size_t i = 0; !*count && i < sizeof routers / sizeof *routers; i++) {
+        names_neighbour(&search->layer->names, routers[i], source);
+        stored_tensor router;
+        if (!checkpoint_has(search->model, source))
             continue;
-        if (!search->family || index < layer->index) {
-            search->family = &families[f];
-            *layer = (model_layer){
-                .family = families[f].name, .index = index, .top_k = families[f].top_k};
-        }
-        if (index == layer->index && expert >= layer->experts)
-            layer->experts = expert + 1;
+        if (!checkpoint_get(search->model, source, &router, search->why))
+            return false;
+        *count = router.view.ndim == 2 ? router.view.shape[0] : 0;
     }
+    return true;
 }
 
-static bool choose_layer(layer_search *search, int32_t wanted) {
-    for (int i = 0; i < search->file_count; i++) {
-        const char *name;
-        json_t *entry;
-        json_object_foreach(search->files[i].header, name, entry) {
-            consider_name(search, name, wanted);
-        }
-    }
-    if (search->family)
-        return true;
-    char index[16] = "N";
-    if (wanted != FIRST_LAYER)
-        snprintf(index, sizeof index, "%d", wanted);
-    return FAIL(search->why,
-                "found no experts under " LAYERS "%s: the tensor block_sparse_moe.input_linear."
-                "weight (Granite), block_sparse_moe.experts.0.w1.weight (Mixtral) or "
-                "mlp.experts.0.gate_proj.weight (Qwen) is missing",
-                index);
-}
-
-/* A projection's tensor as [experts, N, K], from whichever shard has it. */
-static bool get_tensor(layer_search *search, const char *projection, int32_t expert,
-                       moe_tensor *t) {
-    const model_family *family = search->family;
-    char number[16] = "", *name = search->name;
-    if (!family->stacked)
-        snprintf(number, sizeof number, "%d", expert);
-    snprintf(name, sizeof search->name, LAYERS "%d%s%s.%s", search->layer->index, family->module,
-             number, projection);
-    const safetensors *file = search->files, *end = file + search->file_count;
-    while (file < end && !json_object_get(file->header, name))
-        file++;
-    if (file == end)
-        return FAIL(search->why, "the tensor %s is missing; if the model has shards, name them all",
-                    name);
-    if (!safetensors_get(file, name, t, search->why))
+static bool count_stacked(layer_search *search, int64_t wanted, int64_t *count) {
+    stored_weight down;
+    if (!find_weight(search, 0, DOWN, &down))
         return false;
-    if (t->dtype != MOE_F32 && t->dtype != MOE_F16 && t->dtype != MOE_BF16)
-        return FAIL(search->why, "%s is %s, but must be F32, F16 or BF16", name,
-                    moe_dtype_name(t->dtype));
-    if (t->ndim != 2 + family->stacked)
-        return FAIL(search->why, "%s has %d axes, but must be %s", name, t->ndim,
-                    family->stacked ? "[E, N, K]" : "[N, K]");
-    if (!family->stacked)
-        *t = moe_tensor_view(t->data, t->dtype, 3, (int64_t[]){1, t->shape[0], t->shape[1]}, NULL);
+    const moe_tensor *data = &down.weight.data;
+    bool flat = search->layer->names.naming->flat;
+    if (flat && !wanted)
+        return FAIL(search->why,
+                    "%s does not show how many experts it has, and there is no config.json or "
+                    "router to say",
+                    down.name);
+    if (!flat && data->ndim < 3)
+        return FAIL(search->why, "%s has %d axes, but must be [E, N, K]", down.name, data->ndim);
+    *count = flat ? wanted : data->shape[0];
+    return (*count >= 1 && *count <= MOE_MAX_EXPERTS) ||
+           FAIL(search->why, "%s has %" PRId64 " experts, but must have from 1 to %d", down.name,
+                *count, MOE_MAX_EXPERTS);
+}
+
+static bool count_experts(layer_search *search) {
+    const layer_names *names = &search->layer->names;
+    char source[NAME_BYTES], image_router[NAME_BYTES];
+    int64_t wanted, held = names->named_experts, count = names->last_expert + 1;
+    if (!count_wanted(search, &wanted, source))
+        return false;
+    /* ERNIE-VL's experts for images follow those for text, and its routers are [H, E]. */
+    names_neighbour(names, "gate.weight_1", image_router);
+    if (names->stacked) {
+        if (!count_stacked(search, wanted, &count))
+            return false;
+        held = count;
+    } else if (checkpoint_has(search->model, image_router) && count > 1) {
+        wanted = search->config.experts ? wanted : count / 2;
+        count = count < wanted ? count : wanted;
+    }
+    if (held < wanted)
+        return FAIL(search->why,
+                    "layer %d has only %" PRId64 " of the %" PRId64
+                    " experts that %s%s calls for; " NAME_ALL_SHARDS,
+                    names->index, held, wanted, search->config.experts ? "" : "its router ",
+                    source);
+    if (wanted && count > wanted)
+        return FAIL(search->why, "layer %d has %" PRId64 " experts, but %s calls for %" PRId64,
+                    names->index, count, source, wanted);
+    search->layer->experts = (int32_t)count;
+    return true;
+}
+
+/* An expert's tensors, in the file's orientation. */
+static bool select_weight(layer_search *search, int32_t expert, projection_kind which,
+                          stored_weight *stored) {
+    const model_layer *layer = search->layer;
+    if (!find_weight(search, expert, which, stored))
+        return false;
+    moe_tensor *data = &stored->weight.data;
+    if (layer->names.naming->flat) {
+        if (data->ndim != 2 || data->shape[0] % layer->experts)
+            return FAIL(search->why, "%s must be [E * I, H], with E = %d", stored->name,
+                        layer->experts);
+        int64_t shape[] = {layer->experts, data->shape[0] / layer->experts, data->shape[1]};
+        *data = moe_tensor_view(data->data, data->dtype, 3, shape, NULL);
+    }
+    if (!layer->names.stacked)
+        return true;
+    if (data->ndim < 3)
+        return FAIL(search->why, "%s has %d axes, but must be [E, N, K]", stored->name, data->ndim);
+    return matrix_select(stored, expert, layer->experts, search->why);
+}
+
+static bool finish_weight(layer_search *search, projection_kind which, stored_weight *stored,
+                          int64_t shape[3]) {
+    moe_format format = stored->weight.format;
+    bool transposed = search->transposed || (which == DOWN && search->layer->names.naming->flat);
+    return matrix_finish(stored, &search->config.quantization,
+                         transposed && (format == MOE_FORMAT_DENSE || format == MOE_FORMAT_FP8),
+                         shape, search->why);
+}
+
+/* Fused shapes tell how they lie: [2I, H] goes with [H, I], and [H, 2I] with [I, H]. */
+static bool inspect_fused(layer_search *search, const moe_weight *down) {
+    stored_weight fused;
+    if (!select_weight(search, 0, GATE_UP, &fused))
+        return false;
+    const int64_t *in = fused.weight.data.shape, *out = down->data.shape;
+    search->transposed = in[0] == out[1] && in[1] == 2 * out[0];
+    /* With no config to ask, a stack with biases or in MXFP4's blocks is GPT-OSS's. */
+    if (!search->config.names_model && search->layer->names.stacked &&
+        (fused.weight.bias.dtype != MOE_NONE || fused.weight.data.ndim == 3))
+        config_assume_gpt_oss(&search->config);
     return true;
 }
 
 /* The sizes come from the first down projection, and every other tensor must fit them. */
 static bool measure_layer(layer_search *search) {
     model_layer *layer = search->layer;
-    moe_tensor down;
-    if (!get_tensor(search, search->family->down, 0, &down))
+    const naming_scheme *naming = layer->names.naming;
+    stored_weight down;
+    int64_t shape[3];
+    search->transposed = naming->transposed || (search->config.transposed && layer->names.stacked);
+    if (!select_weight(search, 0, DOWN, &down) ||
+        (naming->words[GATE_UP] && !inspect_fused(search, &down.weight)) ||
+        !finish_weight(search, DOWN, &down, shape))
         return false;
-    layer->hidden = down.shape[1];
-    layer->width = down.shape[2];
-    if (down.shape[0] < 1 || down.shape[0] > MOE_MAX_EXPERTS)
-        return FAIL(search->why, "%s has %" PRId64 " experts, but must have from 1 to %d",
-                    search->name, down.shape[0], MOE_MAX_EXPERTS);
-    if (search->family->stacked)
-        layer->experts = (int32_t)down.shape[0];
-    if (!layer->hidden || !layer->width || layer->hidden % GROUP || layer->width % GROUP)
-        return FAIL(search->why,
-                    "%s has hidden size %" PRId64 " and width %" PRId64
-                    ", but WINT2 needs positive multiples of %d",
-                    search->name, layer->hidden, layer->width, GROUP);
+    layer->layout = down.layout;
+    layer->hidden = shape[1];
+    layer->width = shape[2];
     return true;
 }
 
-/* Views an expert's [n, k] matrix, which is number `part` of the `parts` that share its tensor. */
-static bool view_matrix(layer_search *search, const char *projection, int32_t expert, int64_t n,
-                        int64_t k, int part, int parts, moe_weight *weight) {
-    bool stacked = search->family->stacked;
-    moe_tensor t;
-    if (!get_tensor(search, projection, expert, &t))
+static bool view_projection(layer_search *search, int32_t expert, projection_kind which,
+                            moe_expert_bank *bank) {
+    model_layer *layer = search->layer;
+    stored_weight stored;
+    int64_t shape[3];
+    if (!select_weight(search, expert, which, &stored) ||
+        !finish_weight(search, which, &stored, shape))
         return false;
-    const int64_t wanted[] = {stacked ? search->layer->experts : 1, parts * n, k};
-    if (memcmp(t.shape, wanted, sizeof wanted) != 0)
+    int64_t n = which == DOWN ? layer->hidden : layer->width * (which == GATE_UP ? 2 : 1);
+    int64_t k = which == DOWN ? layer->width : layer->hidden;
+    if (shape[1] != n || shape[2] != k)
         return FAIL(search->why,
-                    "%s holds [E, N, K] = [%" PRId64 ", %" PRId64 ", %" PRId64
-                    "], but the layer's %s calls for [%" PRId64 ", %" PRId64 ", %" PRId64 "]",
-                    search->name, t.shape[0], t.shape[1], t.shape[2], search->family->down,
-                    wanted[0], wanted[1], wanted[2]);
-    int64_t first = stacked ? expert * t.strides[0] + part * n * k : 0;
-    weight->data = moe_tensor_view((char *)t.data + (size_t)first * moe_dtype_size(t.dtype),
-                                   t.dtype, 2, (int64_t[]){n, k}, NULL);
+                    "%s holds [N, K] = [%" PRId64 ", %" PRId64 "] as %s, but the layer's %s calls "
+                    "for [%" PRId64 ", %" PRId64 "]",
+                    stored.name, shape[1], shape[2], stored.layout,
+                    layer->names.naming->words[DOWN], n, k);
+    bool dense = stored.weight.format == MOE_FORMAT_DENSE;
+    bool alternating = layer->names.naming->alternating || search->config.alternating;
+    layer->quantized |= !dense;
+    if (which == GATE_UP && (dense || alternating))
+        return matrix_split(&stored, alternating, &bank->gate, &bank->up, search->why);
+    moe_weight *weights[] = {&bank->gate, &bank->up, &bank->gate_up, &bank->down};
+    *weights[which] = stored.weight;
     return true;
 }
 
 static bool view_expert(layer_search *search, int32_t expert, moe_expert_bank *bank) {
-    const model_family *family = search->family;
-    int64_t hidden = search->layer->hidden, width = search->layer->width;
-    int halves = family->stacked ? 2 : 1;
-    return view_matrix(search, family->gate, expert, width, hidden, 0, halves, &bank->gate) &&
-           view_matrix(search, family->up, expert, width, hidden, 1, halves, &bank->up) &&
-           view_matrix(search, family->down, expert, hidden, width, 0, 1, &bank->down);
+    for (projection_kind which = GATE; which < PROJECTIONS; which++)
+        if (search->layer->names.naming->words[which] &&
+            !view_projection(search, expert, which, bank))
+            return false;
+    return true;
 }
 
-bool model_find_layer(const safetensors *files, int file_count, int32_t index, model_layer *layer,
-                      problem *why) {
-    layer_search search = {.files = files, .file_count = file_count, .layer = layer, .why = why};
+static void choose_activation(const model_config *config, model_layer *layer) {
+    static const struct {
+        const char *name;
+        moe_activation activation;
+    } known[] = {{"silu", MOE_ACT_SWIGLU},    {"swish", MOE_ACT_SWIGLU},
+                 {"gelu_new", MOE_ACT_GEGLU}, {"gelu_pytorch_tanh", MOE_ACT_GEGLU},
+                 {"relu", MOE_ACT_REGLU},     {"relu2", MOE_ACT_RELU2}};
+    const naming_scheme *naming = layer->names.naming;
+    bool gated = naming->words[GATE] || naming->words[GATE_UP];
+    const char *name = config->activation;
+    moe_activation chosen = name && strstr(name, "gelu") ? MOE_ACT_GEGLU : MOE_ACT_SWIGLU;
+    layer->other_activation = name;
+    for (size_t i = 0; name && i < sizeof known / sizeof *known; i++) {
+        if (strcmp(name, known[i].name) == 0 && gated == (known[i].activation != MOE_ACT_RELU2)) {
+            chosen = known[i].activation;
+            layer->other_activation = NULL;
+        }
+    }
+    layer->desc.activation = gated ? chosen : MOE_ACT_RELU2;
+    if (layer->desc.activation != MOE_ACT_SWIGLU)
+        return;
+    layer->desc.alpha = config->alpha;
+    layer->desc.limit = config->limit;
+    layer->desc.up_offset = config->up_offset;
+    layer->desc.limit_after = config->limit_after;
+}
+
+bool model_find_layer(checkpoint *model, int32_t index, model_layer *layer, problem *why) {
+    layer_search search = {.model = model, .layer = layer, .why = why};
+    layer_names *names = &layer->names;
     *layer = (model_layer){0};
-    if (!choose_layer(&search, index) || !measure_layer(&search))
+    if (!names_find_layer(model, index, names, why) ||
+        !config_read(model->config, names->index, &search.config, why))
+        return false;
+    const char *activation = search.config.activation;
+    if (activation && strcmp(activation, "silu") == 0 && !names->naming->words[GATE] &&
+        !names->naming->words[GATE_UP])
+        names->naming = names_with_gate(names->naming);
+    if (!count_experts(&search) || !measure_layer(&search))
         return false;
     /* One name can claim a million experts, so all must be found before any memory is taken. */
     moe_expert_bank unused;
@@ -188,5 +236,9 @@ bool model_find_layer(const safetensors *files, int file_count, int32_t index, m
         return FAIL(why, "no memory to describe %d experts", layer->experts);
     for (int32_t expert = 0; expert < layer->experts; expert++)
         view_expert(&search, expert, &layer->banks[expert]);
+    layer->desc = (moe_experts_desc){.banks = layer->banks, .bank_count = layer->experts};
+    choose_activation(&search.config, layer);
+    layer->top_k = search.config.top_k;
+    layer->weigh_inputs = search.config.weigh_inputs;
     return true;
 }

@@ -1,23 +1,25 @@
-/* Finds one layer's experts in a checkpoint, by the names that common models give them. */
+/* Describes one layer's experts to the library, from a checkpoint's tensors and its config. */
 #ifndef EXAMPLES_MODEL_H
 #define EXAMPLES_MODEL_H
 
 #include <moeops/moeops.h>
 
-#include "checkpoint/safetensors.h"
-
-#define FIRST_LAYER (-1)
+#include "checkpoint/names.h"
 
 typedef struct model_layer {
-    const char *family;
-    int32_t index, experts;
-    int32_t top_k; /* usual in the family; the weights do not say */
+    layer_names names;
+    const char *layout; /* of the first down projection */
+    bool quantized;     /* if not, every weight is DENSE, and gate and up are apart */
+    int32_t experts;
+    int32_t top_k; /* config.json's, or 0 */
     int64_t hidden, width;
-    moe_expert_bank *banks; /* one per expert: DENSE gate, up and down, viewed in place */
+    moe_expert_bank *banks;       /* one per expert, viewed in place */
+    moe_experts_desc desc;        /* those banks, and the activation */
+    const char *other_activation; /* the model's own, if the library has only one like it */
+    bool weigh_inputs;
 } model_layer;
 
-/* `files` are the checkpoint's shards. After a success, free layer->banks. */
-bool model_find_layer(const safetensors *files, int file_count, int32_t index, model_layer *layer,
-                      problem *why);
+/* After a success, free layer->banks. They last as long as the checkpoint is open. */
+bool model_find_layer(checkpoint *model, int32_t index, model_layer *layer, problem *why);
 
 #endif

@@ -1,54 +1,164 @@
 #include "checkpoint/safetensors.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #define LENGTH_BYTES 8
 
-/* Far above any real header; it keeps a file of another kind from being parsed as JSON. */
+/* The specification's limit. */
 #define MAX_HEADER_BYTES 100000000
 
-typedef struct header_entry {
-    const char *dtype;
+typedef struct stored_dtype {
+    const char *name;
+    unsigned bits;
+    moe_dtype view;
+} stored_dtype;
+
+static const stored_dtype dtypes[] = {
+    {"BOOL", 8, MOE_BOOL},       {"F4", 4, MOE_U8},           {"F6_E2M3", 6, MOE_NONE},
+    {"F6_E3M2", 6, MOE_NONE},    {"U8", 8, MOE_U8},           {"I8", 8, MOE_I8},
+    {"F8_E5M2", 8, MOE_F8_E5M2}, {"F8_E4M3", 8, MOE_F8_E4M3}, {"F8_E8M0", 8, MOE_U8},
+    {"F8_E4M3FNUZ", 8, MOE_U8},  {"F8_E5M2FNUZ", 8, MOE_U8},  {"I16", 16, MOE_I16},
+    {"U16", 16, MOE_I16},        {"F16", 16, MOE_F16},        {"BF16", 16, MOE_BF16},
+    {"I32", 32, MOE_I32},        {"U32", 32, MOE_I32},        {"F32", 32, MOE_F32},
+    {"C64", 64, MOE_I64},        {"F64", 64, MOE_F64},        {"I64", 64, MOE_I64},
+    {"U64", 64, MOE_I64},
+};
+
+typedef struct safetensors_entry {
+    const char *name;
+    const stored_dtype *dtype;
     json_t *shape;
     json_int_t begin, end;
-} header_entry;
+    void *aligned_copy;
+} entry;
 
-static bool read_entry(const safetensors *file, const char *name, json_t *json, header_entry *entry,
+static const stored_dtype *find_dtype(const char *name) {
+    for (size_t i = 0; i < sizeof dtypes / sizeof *dtypes; i++)
+        if (strcmp(name, dtypes[i].name) == 0)
+            return &dtypes[i];
+    return NULL;
+}
+
+static bool check_size(const entry *e, problem *why) {
+    if (!json_is_array(e->shape))
+        return FAIL(why, "%.200s needs a shape that is a list", e->name);
+    uint64_t bits = e->dtype->bits;
+    for (size_t axis = 0; axis < json_array_size(e->shape); axis++) {
+        const json_t *length = json_array_get(e->shape, axis);
+        if (!json_is_integer(length) || json_integer_value(length) < 0)
+            return FAIL(why, "%.200s has a shape[%zu] that is negative or no integer", e->name,
+                        axis);
+        if (__builtin_mul_overflow(bits, (uint64_t)json_integer_value(length), &bits))
+            return FAIL(why, "%.200s has a shape whose size in bytes overflows", e->name);
+    }
+    if (bits % 8)
+        return FAIL(why, "%.200s takes %" PRIu64 " bits, which is no whole number of bytes",
+                    e->name, bits);
+    return bits / 8 == (uint64_t)(e->end - e->begin) ||
+           FAIL(why,
+                "%.200s takes %" PRIu64 " bytes by its shape and dtype, but %lld by data_offsets",
+                e->name, bits / 8, e->end - e->begin);
+}
+
+static bool read_entry(const safetensors *file, const char *name, json_t *json, entry *e,
                        problem *why) {
     json_error_t error;
-    if (json_unpack_ex(json, &error, 0, "{s:s, s:o, s:[II!]}", "dtype", &entry->dtype, "shape",
-                       &entry->shape, "data_offsets", &entry->begin, &entry->end) != 0)
+    const char *dtype;
+    e->name = name;
+    if (json_unpack_ex(json, &error, 0, "{s:s, s:o, s:[II!]}", "dtype", &dtype, "shape", &e->shape,
+                       "data_offsets", &e->begin, &e->end) != 0)
         return FAIL(why, "%.200s needs a dtype, a shape and two data_offsets: %s", name,
                     error.text);
-    if (entry->begin < 0 || entry->end < entry->begin)
+    if (e->begin < 0 || e->end < e->begin)
         return FAIL(why, "%.200s has data_offsets [%lld, %lld], which are negative or out of order",
-                    name, entry->begin, entry->end);
-    if ((uint64_t)entry->end > file->data_bytes)
+                    name, e->begin, e->end);
+    if ((uint64_t)e->end > file->data_bytes)
         return FAIL(why,
                     "%.200s has data_offsets [%lld, %lld], past the end of the %zu bytes of data: "
                     "the file is truncated, or its header is damaged",
-                    name, entry->begin, entry->end, file->data_bytes);
+                    name, e->begin, e->end, file->data_bytes);
+    e->dtype = find_dtype(dtype);
+    if (!e->dtype)
+        return FAIL(why, "%.200s has the unknown dtype \"%.32s\"", name, dtype);
+    return check_size(e, why);
+}
+
+static int by_offsets(const void *left, const void *right) {
+    const entry *a = left, *b = right;
+    if (a->begin != b->begin)
+        return a->begin < b->begin ? -1 : 1;
+    return (a->end > b->end) - (a->end < b->end);
+}
+
+static int by_name(const void *left, const void *right) {
+    return strcmp(((const entry *)left)->name, ((const entry *)right)->name);
+}
+
+static bool check_coverage(const safetensors *file, problem *why) {
+    qsort(file->entries, file->entry_count, sizeof(entry), by_offsets);
+    json_int_t covered = 0;
+    for (const entry *e = file->entries; e < file->entries + file->entry_count; e++) {
+        if (e->begin < covered)
+            return FAIL(why, "%.200s overlaps %.200s", e->name, e[-1].name);
+        if (e->begin > covered)
+            return FAIL(why, "the data has a hole of %lld bytes before %.200s", e->begin - covered,
+                        e->name);
+        covered = e->end;
+    }
+    return (size_t)covered == file->data_bytes ||
+           FAIL(why, "the file has %zu trailing bytes that belong to no tensor",
+                file->data_bytes - (size_t)covered);
+}
+
+static bool drop_metadata(json_t *header, problem *why) {
+    json_t *metadata = json_object_get(header, "__metadata__"), *value;
+    const char *key;
+    if (metadata && !json_is_null(metadata) && !json_is_object(metadata))
+        return FAIL(why, "__metadata__ is not a JSON object");
+    json_object_foreach(metadata, key, value) {
+        if (!json_is_string(value))
+            return FAIL(why, "\"%.200s\" in __metadata__ is not a string", key);
+    }
+    json_object_del(header, "__metadata__");
     return true;
 }
 
-static bool check_entries(const safetensors *file, problem *why) {
+static bool read_entries(safetensors *file, problem *why) {
     if (!json_is_object(file->header))
         return FAIL(why, "the header is not a JSON object");
-    json_object_del(file->header, "__metadata__");
+    if (!drop_metadata(file->header, why))
+        return false;
+    file->entries = calloc(json_object_size(file->header) + 1, sizeof(entry));
+    if (!file->entries)
+        return FAIL(why, "no memory for the header");
     const char *name;
     json_t *json;
     json_object_foreach(file->header, name, json) {
-        header_entry entry;
-        if (!read_entry(file, name, json, &entry, why))
+        if (!read_entry(file, name, json, &file->entries[file->entry_count++], why))
             return false;
     }
+    if (!check_coverage(file, why))
+        return false;
+    qsort(file->entries, file->entry_count, sizeof(entry), by_name);
     return true;
+}
+
+/* Any string may hold \u0000, but jansson takes none in a key. So it becomes U+FFFD. */
+static bool load_header(safetensors *file, const char *original, size_t length, problem *why) {
+    char *text = malloc(length + 1);
+    if (!text)
+        return FAIL(why, "no memory for the header");
+    memcpy(text, original, length);
+    for (size_t i = 0; i + 6 <= length; i += text[i] == '\\' ? 2 : 1)
+        if (memcmp(text + i, "\\u0000", 6) == 0)
+            memcpy(text + i + 2, (const char[]){'f', 'f', 'f', 'd'}, 4);
+    json_error_t error;
+    file->header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
+    free(text);
+    return file->header ||
+           FAIL(why, "the header's JSON is bad at byte %d: %s", error.position, error.text);
 }
 
 bool safetensors_parse(safetensors *file, const void *bytes, size_t size, problem *why) {
@@ -59,114 +169,65 @@ bool safetensors_parse(safetensors *file, const void *bytes, size_t size, proble
     for (int i = 0; i < LENGTH_BYTES; i++)
         length |= (uint64_t)((const uint8_t *)bytes)[i] << 8 * i;
     if (length > MAX_HEADER_BYTES)
-        return FAIL(why, "not a safetensors file: its header would take %" PRIu64 " bytes", length);
+        return FAIL(why, "not a safetensors file: it does not start with the length of a header");
     if (length > size - LENGTH_BYTES)
         return FAIL(why,
                     "the file is truncated: its header takes %" PRIu64 " bytes, but %zu are there",
                     length, size - LENGTH_BYTES);
 
     const char *text = (const char *)bytes + LENGTH_BYTES;
-    json_error_t error;
-    json_t *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
-    if (!header)
-        return FAIL(why, "the header's JSON is bad at byte %d: %s", error.position, error.text);
-    *file = (safetensors){
-        .header = header, .data = text + length, .data_bytes = size - LENGTH_BYTES - length};
-    if (check_entries(file, why))
+    *file = (safetensors){.data = text + length, .data_bytes = size - LENGTH_BYTES - length};
+    if (load_header(file, text, length, why) && read_entries(file, why))
         return true;
     safetensors_close(file);
     return false;
 }
 
-static bool map_and_parse(safetensors *file, int descriptor, problem *why) {
-    struct stat status;
-    if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode))
-        return FAIL(why, "not a regular file; name a .safetensors file");
-    size_t size = (size_t)status.st_size;
-    if (size == 0)
-        return FAIL(why, "the file is empty");
-    void *mapping = mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    if (mapping == MAP_FAILED)
-        return FAIL(why, "cannot map the file: %s", strerror(errno));
-    if (!safetensors_parse(file, mapping, size, why)) {
-        munmap(mapping, size);
-        return false;
+void safetensors_close(safetensors *file) {
+    for (size_t i = 0; i < file->entry_count; i++)
+        free(file->entries[i].aligned_copy);
+    free(file->entries);
+    json_decref(file->header);
+    *file = (safetensors){0};
+}
+
+static bool view_shape(const entry *e, int64_t *shape, problem *why) {
+    size_t ndim = json_array_size(e->shape);
+    if (ndim > MOE_MAX_DIMS)
+        return FAIL(why, "%.200s needs a shape of at most %d lengths", e->name, MOE_MAX_DIMS);
+    /* The file's size does not bound the strides of an empty tensor. */
+    int64_t bits = e->dtype->bits;
+    for (size_t axis = 0; axis < ndim; axis++) {
+        shape[axis] = json_integer_value(json_array_get(e->shape, axis));
+        if (shape[axis] && __builtin_mul_overflow(bits, shape[axis], &bits))
+            return FAIL(why, "%.200s has a shape whose size in bytes overflows", e->name);
     }
-    file->mapping = mapping;
-    file->mapping_bytes = size;
+    bool pairs = e->dtype->bits == 4;
+    if (e->dtype->view == MOE_NONE || (pairs && (ndim == 0 || shape[ndim - 1] % 2)))
+        return FAIL(why, "%.200s is %s, which libmoeops does not read", e->name, e->dtype->name);
+    if (pairs)
+        shape[ndim - 1] /= 2;
     return true;
 }
 
-bool safetensors_open(safetensors *file, const char *path, problem *why) {
-    *file = (safetensors){0};
-    /* Without O_NONBLOCK, a named pipe would hang here before it could be refused. */
-    int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    if (descriptor < 0)
-        return FAIL(why, "cannot open the file: %s", strerror(errno));
-    bool opened = map_and_parse(file, descriptor, why);
-    close(descriptor);
-    return opened;
-}
-
-void safetensors_close(safetensors *file) {
-    json_decref(file->header);
-    if (file->mapping)
-        munmap(file->mapping, file->mapping_bytes);
-    *file = (safetensors){0};
-}
-
-/* The format and the library spell their dtypes alike. */
-static moe_dtype find_dtype(const char *name) {
-    for (moe_dtype dtype = MOE_F32; moe_dtype_size(dtype) > 0; dtype++)
-        if (strcmp(name, moe_dtype_name(dtype)) == 0)
-            return dtype;
-    return MOE_NONE;
-}
-
-/* Reads the shape, which must account for exactly the entry's bytes. */
-static bool read_shape(const header_entry *entry, const char *name, moe_dtype dtype, int64_t *shape,
-                       problem *why) {
-    if (!json_is_array(entry->shape) || json_array_size(entry->shape) > MOE_MAX_DIMS)
-        return FAIL(why, "%s needs a shape that is a list of at most %d lengths", name,
-                    MOE_MAX_DIMS);
-    /* Empty axes count as 1, so that no stride can overflow either. */
-    int64_t bytes = (int64_t)moe_dtype_size(dtype);
-    bool empty = false;
-    for (size_t axis = 0; axis < json_array_size(entry->shape); axis++) {
-        const json_t *length = json_array_get(entry->shape, axis);
-        shape[axis] = json_integer_value(length);
-        if (!json_is_integer(length) || shape[axis] < 0)
-            return FAIL(why, "%s has a shape[%zu] that is negative or no integer", name, axis);
-        if (shape[axis] == 0)
-            empty = true;
-        else if (__builtin_mul_overflow(bytes, shape[axis], &bytes))
-            return FAIL(why, "%s has a shape whose size in bytes overflows", name);
-    }
-    bytes = empty ? 0 : bytes;
-    return bytes == entry->end - entry->begin ||
-           FAIL(why, "%s takes %" PRId64 " bytes by its shape and dtype, but %lld by data_offsets",
-                name, bytes, entry->end - entry->begin);
-}
-
-bool safetensors_get(const safetensors *file, const char *name, moe_tensor *tensor, problem *why) {
-    json_t *json = json_object_get(file->header, name);
-    header_entry entry;
-    if (!json)
-        return FAIL(why, "the tensor %s is missing", name);
-    if (!read_entry(file, name, json, &entry, why))
-        return false;
-    moe_dtype dtype = find_dtype(entry.dtype);
-    if (dtype == MOE_NONE)
-        return FAIL(why, "%s has the unsupported dtype \"%.32s\"", name, entry.dtype);
+bool safetensors_get(safetensors *file, const char *name, stored_tensor *tensor, problem *why) {
+    entry *e =
+        bsearch(&(entry){.name = name}, file->entries, file->entry_count, sizeof *e, by_name);
+    if (!e)
+        return FAIL(why, "the tensor %.400s is missing", name);
     int64_t shape[MOE_MAX_DIMS];
-    if (!read_shape(&entry, name, dtype, shape, why))
+    if (!view_shape(e, shape, why))
         return false;
-    const char *data = file->data + entry.begin;
-    if ((uintptr_t)data % moe_dtype_size(dtype) != 0)
-        return FAIL(why,
-                    "%s is misaligned: %s must start at a multiple of %zu bytes; save the file "
-                    "again with a current safetensors",
-                    name, entry.dtype, moe_dtype_size(dtype));
-    *tensor = moe_tensor_view(data, dtype, (int32_t)json_array_size(entry.shape), shape, NULL);
+    const char *data = file->data + e->begin;
+    if ((uintptr_t)data % moe_dtype_size(e->dtype->view) != 0 && !e->aligned_copy) {
+        size_t bytes = (size_t)(e->end - e->begin);
+        e->aligned_copy = malloc(bytes + 1);
+        if (!e->aligned_copy)
+            return FAIL(why, "no memory for an aligned copy of %.200s", name);
+        memcpy(e->aligned_copy, data, bytes);
+    }
+    tensor->view = moe_tensor_view(e->aligned_copy ? e->aligned_copy : data, e->dtype->view,
+                                   (int32_t)json_array_size(e->shape), shape, NULL);
+    tensor->dtype = e->dtype->name;
     return true;
 }

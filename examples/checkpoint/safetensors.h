@@ -12,21 +12,24 @@ typedef struct safetensors {
     json_t *header; /* its keys are the tensors' names */
     const char *data;
     size_t data_bytes;
-    void *mapping; /* NULL if the bytes are the caller's */
-    size_t mapping_bytes;
+    struct safetensors_entry *entries; /* in the order of their names */
+    size_t entry_count;
 } safetensors;
 
-/* Borrows the bytes, and checks that every tensor lies within them. After a failure of either
- * call there is nothing to close. */
-bool safetensors_parse(safetensors *file, const void *bytes, size_t size, problem *why);
+/* A dtype that the library lacks is viewed as integers of its size, and F4 as pairs in a U8. */
+typedef struct stored_tensor {
+    moe_tensor view;
+    const char *dtype; /* as the file spells it */
+} stored_tensor;
 
-/* Maps the file read-only, and parses it. */
-bool safetensors_open(safetensors *file, const char *path, problem *why);
+/* Borrows the bytes, and checks all that the specification asks: each tensor's dtype and size, and
+ * that the tensors cover the data exactly. After a failure there is nothing to close. */
+bool safetensors_parse(safetensors *file, const void *bytes, size_t size, problem *why);
 
 void safetensors_close(safetensors *file);
 
-/* Also checks the tensor's dtype, size and alignment, so an odd tensor that is never asked for
- * does not spoil the file. */
-bool safetensors_get(const safetensors *file, const char *name, moe_tensor *tensor, problem *why);
+/* The format does not promise alignment, so a tensor without it is copied, until the file closes.
+ */
+bool safetensors_get(safetensors *file, const char *name, stored_tensor *tensor, problem *why);
 
 #endif

@@ -225,7 +225,10 @@ test_truncated() {
 
 test_not_a_checkpoint() {
     refuses 'absent: cannot open the file' absent
-    refuses 'not a regular file' .
+    mkdir empty
+    refuses 'empty: the folder has no .safetensors file' empty
+    mkfifo pipe
+    refuses 'pipe: not a regular file' pipe
     refuses 'not a safetensors file' "$root/LICENSE"
     refuses_edit '"shape":' '"shape"' "the header's JSON is bad at byte"
     refuses_edit output_linear input_linear 'duplicate'
@@ -236,7 +239,8 @@ test_not_a_checkpoint() {
 test_missing_tensor() {
     refuses_edit output_linear other 'model.layers.0.block_sparse_moe.output_linear.weight is missing'
     refuses_edit input_linear other 'model.layers.0.block_sparse_moe.input_linear.weight is missing'
-    refuses_edit "$granite" '{}' 'found no experts under model.layers.N'
+    write-checkpoint file '{}' 0
+    refuses 'found no experts under model.layers.N' file
     qwen 0 1
     refuses 'experts.0.down_proj.weight is missing; if the model has shards' 0-1
     refuses 'found no experts under model.layers.7' --layer 7 0-1
@@ -247,12 +251,12 @@ test_bad_offsets() {
     refuses_edit 0,65536 0,9223372036854775807 'past the end'
     refuses_edit 0,65536 -2,65534 '\[-2, 65534\], which are negative or out of order'
     refuses_edit 0,65536 65536,0 'out of order'
-    refuses_edit 0,65536 1,65537 'input_linear.weight is misaligned: BF16 .* multiple of 2'
 }
 
 test_bad_dtype() {
-    refuses_edit BF16 I16 'input_linear.weight is I16, but must be F32, F16 or BF16'
-    refuses_edit BF16 C64 'input_linear.weight has the unsupported dtype "C64"'
+    refuses_edit BF16 I16 'input_linear.weight is in I16 with no scales, but only floats, FP8'
+    refuses_edit BF16 C32 'input_linear.weight has the unknown dtype "C32"'
+    refuses_edit 'BF16","shape":[2,128,128' 'F4","shape":[131073' '524292 bits, which is no whole'
     refuses_edit BF16 F32 'takes 131072 bytes by its shape and dtype, but 65536 by data_offsets'
 }
 
@@ -260,14 +264,20 @@ test_bad_shape() {
     refuses_edit 2,128,128 2,128,64 'takes 32768 bytes by its shape and dtype, but 65536'
     # 2^63 + 2^15 elements: in 64 bits the byte count would wrap to the right 65536.
     refuses_edit 2,128,128 281474976710657,256,128 'size in bytes overflows'
-    refuses_edit 2,128,128 0,4294967296,4294967296 'size in bytes overflows'
+    refuses_edit 2,128,128 4294967296,4294967296,0 'size in bytes overflows'
     refuses_edit 2,128,128 2,-128,-128 'shape\[1\] that is negative or no integer'
     refuses_edit 2,128,128 2,128,128.5 'shape\[2\] that is negative or no integer'
     refuses_edit 2,128,128 1,1,1,1,1,1,2,128,128 'at most 8 lengths'
     refuses_edit 2,128,128 256,128 'has 2 axes, but must be \[E, N, K\]'
-    refuses_edit 2,128,128 4,64,128 '= \[4, 64, 128\], but .* calls for \[2, 128, 128\]'
-    refuses_edit 2,128,64 2,256,32 'width 32, but WINT2 needs positive multiples of 64'
-    refuses_edit '2,128,64],"data_offsets":[65536' '0,128,64],"data_offsets":[98304' 'has 0 experts'
+    refuses_edit 2,128,128 4,64,128 'input_linear.weight has data for 4 experts, but the layer has 2'
+    refuses_edit 2,128,128 2,256,64 '= \[256, 64\] as BF16, but .* calls for \[128, 128\]'
+    local narrow=${granite/2,128,64/2,256,32}
+    write-checkpoint file "${narrow/2,128,128/2,64,256}" $data_bytes
+    refuses 'width 32, but WINT2 needs positive multiples of 64' file
+    write-checkpoint file "{$(entry 0.mlp.output_linear BF16 0,128,64 0 0)}" 0
+    refuses 'has 0 experts' file
+    write-checkpoint file "{$(entry 0.mlp.output_linear BF16 0,4294967296,4294967296 0 0)}" 0
+    refuses 'size in bytes overflows' file
 }
 
 # The file's last weight becomes the BF16 infinity, 0x7F80.
@@ -293,6 +303,194 @@ test_bad_options() {
     refuses '--top-k is 3, but the layer has 2 experts' --top-k 3 file
     exits 0 moeops-checkpoint --help
     prints '^usage: '
+}
+
+# sharded FOLDER CONFIG: 6 experts in layer 0, with a shard for each and an index. The index also
+# lists a shard of layer 1, which is not there.
+sharded() {
+    local map='"model.layers.1.mlp.experts.0.down_proj.weight":"absent.safetensors"'
+    mkdir -p "$1"
+    for e in {0..5}; do
+        qwen 0 "$e"
+        mv "0-$e" "$1/$e.safetensors"
+        for projection in gate up down; do
+            map+=",\"model.layers.0.mlp.experts.$e.${projection}_proj.weight\":\"$e.safetensors\""
+        done
+    done
+    echo "{\"weight_map\":{$map}}" >"$1/model.safetensors.index.json"
+    echo "$2" >"$1/config.json"
+}
+
+# runs_top_4 ARGUMENT...
+runs_top_4() {
+    exits 0 moeops-checkpoint "$@"
+    prints '^layer 0 +6 experts .* top 4$' '^top-k +from config.json$' '^output error +0\.[4-6]'
+}
+
+top_4='{"num_experts":6,"num_experts_per_tok":4}'
+
+test_folder() {
+    sharded model "$top_4"
+    echo 'not what the index lists' >model/consolidated.safetensors
+    runs_top_4 model
+    rm model/{consolidated.safetensors,model.safetensors.index.json}
+    runs_top_4 model/
+}
+
+test_index() {
+    local index=model.safetensors.index.json
+    sharded . "$top_4"
+    runs_top_4 $index
+    echo '{}' >config.json
+    refuses 'absent.safetensors: cannot open the file' --layer 1 $index
+    refuses 'config.json: it has no weight_map' config.json
+    sed -i 's/"5.safetensors"/"4.safetensors"/' $index
+    refuses '4.safetensors: the tensor .*experts.5.gate_proj.weight is missing' $index
+    sed -i 's|"4.safetensors"|"../4.safetensors"|' $index
+    refuses "must be a file in the index's folder" $index
+    echo '{"weight_map":' >$index
+    refuses "$index: the JSON is bad on line 2" .
+}
+
+# Hugging Face's cache has links to files that are named by their hashes.
+test_cache_snapshot() {
+    sharded snapshots/main "$top_4"
+    mkdir blobs
+    for file in snapshots/main/*; do
+        hash=$(sha256sum <<<"$file" | cut -c 1-64)
+        mv "$file" "blobs/$hash"
+        ln -s "../../blobs/$hash" "$file"
+    done
+    runs_top_4 snapshots/main
+    runs_top_4 snapshots/main/*.safetensors
+}
+
+test_config() {
+    sharded . '{"top_k":50,"time_step_limit":[0,Infinity],"text_config":{"moe_topk":[4,2]}}'
+    runs_top_4 .
+    echo '{"ffn_config":{"moe_top_k":4,"ffn_act_fn":{"name":"gelu"}}}' >config.json
+    runs_top_4 {0..5}.safetensors
+    prints "^activation +GeGLU, in place of the model's gelu"
+    echo '{"model_type":"gpt_oss","experts_per_token":4,"swiglu_limit":6.5}' >config.json
+    exits 0 moeops-checkpoint --top-k 3 .
+    prints ' top 3$' '^activation +SwiGLU, alpha 1.702, limit 6.5, up \+ 1$'
+    rm config.json
+    exits 0 moeops-checkpoint .
+    prints ' top 6$' '^top-k +a guess'
+}
+
+# refuses_config JSON PATTERN
+refuses_config() {
+    echo "$1" >config.json
+    refuses "$2" .
+}
+
+test_bad_config() {
+    sharded . '{}'
+    refuses_config '{"num_experts":' 'config.json: the JSON is bad'
+    refuses_config '[]' 'config.json: not a JSON object'
+    refuses_config '{"num_experts_per_tok":7}' "config.json's top-k is 7, but the layer has 6"
+    refuses_config '{"num_experts_per_tok":"4"}' 'num_experts_per_tok in config.json must be a whole'
+    refuses_config '{"num_experts":1e30}' 'num_experts in config.json must be a whole'
+    refuses_config '{"swiglu_limit":-1}' 'swiglu_limit in config.json must be a number from 0'
+    refuses_config '{"num_experts":4}' 'has 6 experts, but config.json calls for 4'
+}
+
+test_partial_shard() {
+    qwen 0 0
+    qwen 0 1
+    write-checkpoint router "{$(entry 0.mlp.gate BF16 4,128 0 1024)}" 1024
+    refuses 'only 2 of the 4 experts that its router model.layers.0.mlp.gate.weight calls' 0-? router
+    echo '{"n_routed_experts":4}' >config.json
+    refuses 'only 2 of the 4 experts that config.json calls for; if the model has shards' 0-?
+    write-checkpoint stacked "$granite" $data_bytes
+    refuses 'only 2 of the 4 experts' stacked
+
+    # With no gates, it would pass for a model that has none.
+    write-checkpoint file "{$(expert 0.mlp.experts.0 other {up,down}_proj BF16 16384 0)}" 49152
+    echo '{"hidden_act":"silu"}' >config.json
+    refuses 'experts.0.gate_proj.weight is missing' file
+}
+
+test_uncovered_data() {
+    refuses_edit 65536,98304 65534,98302 'output_linear.weight overlaps .*input_linear.weight'
+    write-checkpoint file "${granite/65536,98304/65544,98312}" $((data_bytes + 8))
+    refuses 'a hole of 8 bytes before .*output_linear.weight' file
+    write-checkpoint file "$granite" $((data_bytes + 2))
+    refuses '2 trailing bytes' file
+}
+
+# runs_as_granite FILE
+runs_as_granite() {
+    write-checkpoint plain "$granite" $data_bytes
+    moeops-checkpoint plain | grep ' error ' >plain.errors
+    exits 0 moeops-checkpoint "$1"
+    grep ' error ' output | diff - plain.errors
+}
+
+test_spec_allows() {
+    local header=${granite%\}} end=$data_bytes
+    # Each with the bits of an element, which are the bytes of 8.
+    for dtype in F4:4 F6_E2M3:6 F6_E3M2:6 F8_E8M0:8 F8_E4M3FNUZ:8 F8_E5M2FNUZ:8 U16:16 U32:32 U64:64 C64:64; do
+        header+=",$(entry "$dtype" "${dtype%:*}" 1,1,1,1,1,1,1,1,8 $end $((end + ${dtype#*:})))"
+        end=$((end + ${dtype#*:}))
+    done
+    header+=",$(entry empty F32 0,3 65536 65536)}"
+    write-checkpoint file "${header/'"format":"pt"'/'"a\u0000":"b\u0000"'}" $end
+    runs_as_granite file
+
+    # One more space in the header leaves every tensor at an odd address.
+    local length=$(($(stat -c %s plain) - 8 - data_bytes + 1))
+    {
+        printf '%b' "$(printf '\\x%02x' $((length % 256)) $((length / 256)) 0 0 0 0 0 0)"
+        printf '%-*s' $length "$granite"
+        tail -c $data_bytes plain
+    } >odd
+    runs_as_granite odd
+}
+
+test_bad_metadata() {
+    refuses_edit '"pt"' 1 '"format" in __metadata__ is not a string'
+    refuses_edit '{"format":"pt"}' '[]' '__metadata__ is not a JSON object'
+    refuses_edit BF16 'BF16\u0000' 'unknown dtype'
+}
+
+# refuses_layout PATTERN CONFIG PART:DTYPE...: an expert whose `down` has those parts, all empty.
+refuses_layout() {
+    local header=""
+    for part in "${@:3}"; do
+        header+=",\"model.layers.0.mlp.experts.0.down_proj.${part%:*}\":"
+        header+="{\"dtype\":\"${part#*:}\",\"shape\":[0,0],\"data_offsets\":[0,0]}"
+    done
+    write-checkpoint model.safetensors "{${header#,}}" 0
+    refuses_config "{\"quantization_config\":{$2}}" "$1"
+}
+
+test_other_layouts() {
+    local packed=(qweight:I32 qzeros:I32 scales:F16)
+    refuses_layout 'in NVFP4 \(quant_method "modelopt"\)' '"quant_method":"modelopt"' \
+        weight:U8 weight_scale:F8_E4M3 weight_scale_2:F32
+    refuses_layout "in bitsandbytes' 4-bit layout" '' weight:U8 weight.absmax:F32
+    refuses_layout 'in INT8 with F32 scales' '' weight:I8 weight_scale:F32
+    refuses_layout 'in F8_E4M3FNUZ with F32 scales' '' weight:F8_E4M3FNUZ weight_scale:F32
+    refuses_layout 'in a layout of 8 bits .*"gptq"' '"quant_method":"gptq","bits":8' "${packed[@]}"
+    refuses_layout 'in the layout "gemv" .*"awq"' '"quant_method":"awq","version":"gemv"' "${packed[@]}"
+    refuses_layout 'in a layout of 8 bits' \
+        '"config_groups":{"a":{"targets":["Linear"],"weights":{"num_bits":8}}}' \
+        weight_packed:I32 weight_scale:F32
+    refuses_layout 'quant_method "vptq"' '"quant_method":"vptq"' indices:I32
+    refuses_layout 'the scales of .*down_proj.weight are missing' '' weight:F8_E4M3
+    refuses_layout 'down_proj.qzeros is missing' '' qweight:I32 scales:F16
+    refuses_layout 'down_proj.qweight is empty' '' "${packed[@]}"
+}
+
+# Experts for images or for drafting tokens are no substitute for the language model's.
+test_other_towers() {
+    write-checkpoint draft "${granite//model.layers/mtp.layers}" $data_bytes
+    write-checkpoint shared "${granite//block_sparse_moe/shared_mlp}" $data_bytes
+    write-checkpoint text "${granite//model.layers.0/thinker.language_model.blocks.3}" $data_bytes
+    exits 0 moeops-checkpoint draft shared text
+    prints '^layer 3 +2 experts' '^tensors +thinker.language_model.blocks.3.block_sparse_moe'
 }
 
 "test_$1"
