@@ -34,7 +34,7 @@ if(JANSSON_INCLUDE_DIR AND JANSSON_LIBRARY)
   list(APPEND cases granite mixtral qwen_shards stacked_equals_apart truncated not_a_checkpoint
        missing_tensor bad_offsets bad_dtype bad_shape infinite_weight zero_weights bad_options
        folder index cache_snapshot config bad_config partial_shard uncovered_data spec_allows
-       bad_metadata other_layouts other_towers)
+       bad_metadata other_layouts other_towers ungated)
 else()
   message(STATUS "Leaving out moeops-checkpoint, which needs jansson (Debian: libjansson-dev)")
 endif()

@@ -141,7 +141,10 @@ static bool measure_layer(layer_search *search) {
     const naming_scheme *naming = layer->names.naming;
     stored_weight down;
     int64_t shape[3];
-    search->transposed = naming->transposed || (search->config.transposed && layer->names.stacked);
+    char ergo_router[NAME_BYTES];
+    names_neighbour(&layer->names, "gate_kernel", ergo_router);
+    bool ergo = search->config.transposed || checkpoint_has(search->model, ergo_router);
+    search->transposed = naming->transposed || (ergo && layer->names.stacked);
     if (!select_weight(search, 0, DOWN, &down) ||
         (naming->words[GATE_UP] && !inspect_fused(search, &down.weight)) ||
         !finish_weight(search, DOWN, &down, shape))

@@ -69,8 +69,9 @@ static bool parse_name(const char *name, parsed_name *parsed) {
     const char *at = name;
     while ((parsed->layer = number_at(at)) < 0) {
         at = strchr(at, '.');
-        if (!at++)
+        if (!at)
             return false;
+        at++;
     }
     const char *dot = strchr(at, '.');
     size_t path = (size_t)(dot - name);
@@ -90,6 +91,9 @@ static bool parse_name(const char *name, parsed_name *parsed) {
         return false;
     if (digits < dot)
         return parsed->expert >= 0 && strstr(inside, "expert");
+    /* Ergo's stacks are named as a dense layer is, but with no ".weight". */
+    if (ends_with_any(inside, WORDS(".feed_forward")))
+        return strcmp(dot + 1, parsed->word) == 0;
     return ends_with_any(inside, WORDS(".experts", ".experts.mlp", ".moe", ".switch_mlp")) ||
            strstr(parsed->word, "put_linear");
 }

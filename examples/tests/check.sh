@@ -493,4 +493,21 @@ test_other_towers() {
     prints '^layer 3 +2 experts' '^tensors +thinker.language_model.blocks.3.block_sparse_moe'
 }
 
+# ungated UP DOWN SHAPE_OF_UP SHAPE_OF_DOWN [ENTRY]: two experts, whose tensors are bare parameters.
+ungated() {
+    local header
+    header="{$(entry "$1" BF16 "$3" 0 32768),$(entry "$2" BF16 "$4" 32768 65536)${5:+,$5}}"
+    write-checkpoint file "${header//.weight/}" 65536
+    exits 0 moeops-checkpoint file
+    prints ' 2 experts .* hidden size 128, width 64,' '^activation +ReLU\^2$' '^output error +0\.[3-7]'
+}
+
+# With no fused tensor, the shapes cannot show which are transposed.
+test_ungated() {
+    ungated 0.mixer.experts.{up,down}_proj 2,64,128 2,128,64
+    ungated 0.mixer.experts.{gate_and_up,down}_projs 2,128,64 2,64,128
+    ungated 0.feed_forward.{up,down}_proj 2,128,64 2,64,128 \
+        "$(entry 0.feed_forward.gate_kernel BF16 0,2 0 0)"
+}
+
 "test_$1"
