@@ -44,6 +44,22 @@ def report_overhead() -> None:
     print(f"An empty layer call: {on_torch:.1f} us on tensors, {on_numpy:.1f} us on NumPy arrays")
 
 
+def make_banks(banks: int, convert: Callable[[Any], Any]) -> Work:
+    """One token goes to 8 of 384 experts, which are so small that C takes next to no time."""
+    shapes = (384 // banks, 32, 16), (384 // banks, 16, 16)
+    pairs = ([convert(torch.randn(shape)) for shape in shapes] for _ in range(banks))
+    experts = moeops.Experts(moeops.Bank(gate_up, down=down) for gate_up, down in pairs)
+    inputs = map(convert, (torch.randn(1, 16), torch.arange(0, 384, 48)[None], torch.rand(1, 8)))
+    return functools.partial(moeops.layer, experts, *inputs)
+
+
+def report_banks() -> None:
+    counts, libraries = (1, 8, 48, 384), (torch.as_tensor, torch.Tensor.numpy)
+    times = microseconds(*(make_banks(n, convert) for n in counts for convert in libraries))
+    for banks, on_torch, on_numpy in zip(counts, times[::2], times[1::2], strict=True):
+        print(f"{banks:3} banks: {on_torch:.1f} us on tensors, {on_numpy:.1f} us on NumPy arrays")
+
+
 def report_turns(tokens: int) -> None:
     """The weights of both fit in the cache together, so that the threads alone could interfere."""
     ours = make_layer(tokens, 512, 256, torch.as_tensor)
@@ -59,5 +75,6 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     print(f"{moeops.get_backend()}, {moeops.get_num_threads()} threads, torch {torch.__version__}")
     report_overhead()
+    report_banks()
     for batch in (1, 16, 128):
         report_turns(batch)

@@ -12,6 +12,9 @@ import numpy as np
 from . import _context, _native
 from ._arrays import Array
 from ._call import Call
+from ._errors import MoeError
+from ._handles import Handle
+from ._watch import Watch
 from ._weights import (
     Weight,
     as_weight,
@@ -110,21 +113,13 @@ class Description:
                 n: call.view(f"banks[{b}].{n}", s, weight=True) for n, s in bank.scales.items()
             }
             self._banks.append({**weights, **scales})
-            views += [w[part] for w in weights.values() for part in w if part != "format"]
-            views += scales.values()
+            fields = [scales, *weights.values()]
+            views.append([v for field in fields for v in field.values() if isinstance(v, tuple)])
         self.handle = _native.create_experts(
             _context.current().handle, self._banks, {"bank_count": len(banks), **settings}
         )
-        owners = [view[-1] for view in views]
-        storages = {id(owner): owner for owner in owners if hasattr(owner, "data_ptr")}
-        self._probes: list[Callable[[], int]] = [
-            probe for storage in storages.values() for probe in (storage.data_ptr, storage.nbytes)
-        ]
-        self._places = [probe() for probe in self._probes]
-
-    def is_current(self) -> bool:
-        """PyTorch can move or free the memory under every alias, as `share_memory_` does."""
-        return [probe() for probe in self._probes] == self._places
+        sizes = (call.ask(_native.weight_shape, bank["down"])[0] for bank in self._banks)
+        self.watch = Watch(views, sizes)
 
 
 class Experts:
@@ -171,6 +166,7 @@ class Experts:
             "limit_after": limit_after,
         }
         self._description = Description(self._banks, self._settings)
+        self._handle = Handle(self)
         self._packs = bool(pack)
         if pack:  # only now that the originals have passed every check
             self._banks = _pack(call, self._banks)
@@ -203,7 +199,7 @@ class Experts:
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        vars(twin).update(vars(self), _handle=Handle(twin))
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -211,11 +207,17 @@ class Experts:
         return make(*banks)
 
 
-def describe(call: Call, experts: Experts) -> Description:
-    """The caller must hold on to the result for as long as C uses its handle."""
+def run_on(call: Call, experts: Experts, **others: object) -> None:
+    """Runs a call that has all its arrays."""
     if not isinstance(experts, Experts):
         raise call.wrong_type("experts", experts, "an Experts")
-    description = experts._description
-    if not description.is_current():
-        description = experts._description = Description(experts._banks, experts._settings)
-    return description
+    description = experts._description  # held for as long as C uses its handle
+    if description.watch.unmoved(call.fields):
+        try:
+            return call.run(experts=description.handle, **others)
+        except MoeError as error:
+            # The output may lie where a bank used to be, if this call had no need to ask about it.
+            if error.status != "MOE_ERR_ALIAS" or description.watch.all_unmoved():
+                raise
+    description = experts._description = Description(experts._banks, experts._settings)
+    return call.run(experts=description.handle, **others)

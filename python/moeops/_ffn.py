@@ -1,9 +1,13 @@
 """Running the experts, or one of their projections."""
 
+import sys
+from collections.abc import Callable
+from typing import Any
+
 from . import _native
 from ._arrays import A, Array
 from ._call import Call, axis
-from ._experts import Experts, describe
+from ._experts import Experts, run_on
 from ._weights import Weight, as_weight, weight_fields
 
 
@@ -26,30 +30,45 @@ def layer(
     is "fast", which may round the activations to int8 or bf16, or "exact". With `weigh_inputs`,
     the weights multiply each expert's input instead.
     """
+    run: Callable[..., A] = run_layer
+    # Whoever holds a tensor has imported PyTorch already.
+    torch: Any = sys.modules.get("torch")
+    if isinstance(x, getattr(torch, "Tensor", ())) and torch.compiler.is_compiling():
+        from ._op import trace_layer
+
+        run = trace_layer
+    return run(
+        experts, x, expert_ids, weights, expert_map, accumulate, precision, out, weigh_inputs
+    )
+
+
+def run_layer(
+    experts: Experts,
+    x: A,
+    expert_ids: Array,
+    weights: "Array | None",
+    expert_map: "Array | None",
+    accumulate: bool,
+    precision: str,
+    out: A | None,
+    weigh_inputs: bool,
+) -> A:
     call = Call("moe_layer")
-    description = describe(call, experts)
     dtype = call.main("x", x)
     call.read("expert_ids", expert_ids)
     call.optional(weights=weights, expert_map=expert_map)
     if accumulate and out is None:
         raise call.error("accumulate is set, but there is no out to add to")
     result: A = call.output("out", x.shape, dtype, out)
-    call.run(
-        experts=description.handle,
-        accumulate=accumulate,
-        precision=precision,
-        weigh_inputs=weigh_inputs,
-    )
+    run_on(call, experts, accumulate=accumulate, precision=precision, weigh_inputs=weigh_inputs)
     return result
 
 
-def _run_sorted(
-    call: Call, x: A, cum_count: "Array | None", counts: "Array | None", **others: object
-) -> A:
+def _add_sorted(call: Call, x: A, cum_count: "Array | None", counts: "Array | None") -> A:
+    """Returns the output, which the call has yet to fill."""
     dtype = call.main("x", x)
     call.optional(cum_count=cum_count, counts=counts)
     out: A = call.output("out", x.shape, dtype)
-    call.run(**others)
     return out
 
 
@@ -67,8 +86,9 @@ def expert_ffn(
     are zero in `out`.
     """
     call = Call("moe_expert_ffn")
-    description = describe(call, experts)
-    return _run_sorted(call, x, cum_count, counts, experts=description.handle, precision=precision)
+    out = _add_sorted(call, x, cum_count, counts)
+    run_on(call, experts, precision=precision)
+    return out
 
 
 def wint2_expert_ffn(
@@ -84,7 +104,9 @@ def wint2_expert_ffn(
     call = Call("wint2_expert_ffn")
     for name, weight in (("gate_up", gate_up), ("down", down)):
         call.fields[name] = weight_fields(call, name, as_weight(call, name, weight))
-    return _run_sorted(call, x, cum_count, counts, precision=precision)
+    out = _add_sorted(call, x, cum_count, counts)
+    call.run(precision=precision)
+    return out
 
 
 def project(

@@ -3,17 +3,23 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.autograd.forward_ad import unpack_dual
 
 from ._arrays import DTYPES, UnfitError, View, unknown_dtype
+from ._handles import wrap_numbers
 
 _DTYPES = {code: getattr(torch, name) for name, code in DTYPES.items()}
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 _CPU = torch.device("cpu")
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 _NO_MEMORY = "has no memory of its own, as happens under torch.func's transforms"
+NEEDS_GRADIENT = (
+    "requires grad, but there is no backward pass; call under torch.no_grad() or "
+    "torch.inference_mode()"
+)
 
 
 def _storage(tensor: torch.Tensor) -> torch.UntypedStorage:
@@ -70,11 +76,7 @@ def view(array: torch.Tensor) -> View:
 
 def check_gradient(array: torch.Tensor) -> None:
     if array.requires_grad and torch.is_grad_enabled():
-        raise UnfitError(
-            "requires grad, but there is no backward pass; call under torch.no_grad() or "
-            "torch.inference_mode()",
-            "MOE_ERR_UNSUPPORTED",
-        )
+        raise UnfitError(NEEDS_GRADIENT, "MOE_ERR_UNSUPPORTED")
 
 
 def check_writable(array: torch.Tensor) -> None:
@@ -98,3 +100,15 @@ def adopt(memory: NDArray[Any]) -> torch.Tensor:
 
 def alias(array: torch.Tensor) -> torch.Tensor:
     return array.detach()
+
+
+@torch.inference_mode(False)  # The compiler would tell the two kinds of tensor apart.
+def _number(value: int) -> torch.Tensor:
+    return torch.from_numpy(np.array(value, np.int64))
+
+
+wrap_numbers(_number)
+
+
+def reinterpret(array: torch.Tensor, dtype: str) -> torch.Tensor:
+    return array.view(getattr(torch, dtype))
