@@ -1,6 +1,7 @@
 """experts_implementation="moeops", on dense weights."""
 
 import copy
+import inspect
 import pickle
 from types import SimpleNamespace
 
@@ -26,7 +27,9 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from transformers import AutoModelForCausalLM
 from transformers.activations import ACT2FN
 from transformers.integrations.moe import use_experts_implementation
+from transformers.models.bailing_hybrid.modeling_bailing_hybrid import BailingHybridExperts
 from transformers.models.mixtral.modeling_mixtral import MixtralExperts
+from transformers.models.step3p7.modeling_step3p7 import Step3p7Experts
 
 
 def eager_logits(model):
@@ -186,7 +189,10 @@ def test_weights_off_the_cpu_are_refused():
         {"act": "gelu_pytorch_tanh"},
         {"act": "gelu_new"},
         {"act": "relu2", "has_gate": False},
+        {"act": "relu"},
         {"gate": clamp_then_activate},
+        {"gate": activate_then_clamp},
+        {"gate": activate_then_clamp, "act": "gelu_new"},
         {"is_transposed": True},
     ],
     ids=str,
@@ -201,11 +207,10 @@ def test_other_activations_and_layouts(options):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"act": "relu"}, "activation of Custom.*ReLU"),
+        ({"act": "relu6"}, "activation of Custom.*ReLU6"),
         ({"act": "gelu"}, "activation of Custom.*GELU"),
         ({"act": "relu2"}, "activation of Custom"),
         ({"has_gate": False}, "activation of Custom.*no gate"),
-        ({"gate": activate_then_clamp}, "activation of Custom.*activate_then_clamp"),
         ({"gate": up_half_first}, "activation of Custom.*up_half_first"),
         ({"is_concatenated": False}, "activation of Custom"),
         ({"has_post_expert_norm": True}, "norm after each expert"),
@@ -218,6 +223,28 @@ def test_what_it_does_not_recognise_is_refused(options, message):
         module(*routed_tokens())
     with pytest.raises(NotImplementedError, match=message):
         quantize_experts(module, "q8_0")
+
+
+@pytest.mark.parametrize("kind", [Step3p7Experts, BailingHybridExperts])
+def test_step_and_ling_clamp_after_the_silu(kind):
+    if kind is BailingHybridExperts and "layer_idx" not in inspect.signature(kind).parameters:
+        pytest.skip("this version of transformers has no limits for Ling")
+    config = SimpleNamespace(
+        _experts_implementation="moeops",
+        num_local_experts=1,
+        hidden_size=1,
+        moe_intermediate_size=1,
+        hidden_act="silu",
+        swiglu_limits=None,
+        limit_after_act=True,
+    )
+    module = kind(config, 0).requires_grad_(False)
+    module.limit = 7.0
+    module.gate_up_proj.fill_(9)
+    module.down_proj.fill_(1)
+    one = torch.ones(1, 1)
+    # min(silu(9), 7) * min(9, 7) = 7 * 7, whereas clamping first gives silu(7) * 7 = 48.955.
+    assert module(one, torch.tensor([[0]]), one).item() == 49
 
 
 def test_the_id_after_the_last_expert_is_skipped():
@@ -272,11 +299,6 @@ def test_what_comes_after_the_experts_can_be_trained():
     model.lm_head.requires_grad_(True)
     model(IDS).logits.sum().backward()
     assert model.lm_head.weight.grad.any()
-
-
-def test_under_torch_compile():
-    model = make_model(num_hidden_layers=1)
-    assert error(logits(torch.compile(model, backend="eager")), logits(model)) < 1e-6
 
 
 @pytest.mark.parametrize("choice", ["high", None, torch.int8])

@@ -48,6 +48,7 @@ FAMILIES = {
 BYPASSING = {
     "llama4_text": {**ROUTED, "head_dim": 32, "intermediate_size_mlp": WIDTH},
     "dbrx": {
+        "d_model": HIDDEN,
         "attn_config": {"kv_n_heads": 2, "clip_qkv": 8.0, "rope_theta": 10000.0},
         "ffn_config": {"ffn_hidden_size": WIDTH, "moe_num_experts": EXPERTS, "moe_top_k": 2},
     },
@@ -77,7 +78,8 @@ def randomize(module):
 
 def experts_of(model):
     endings = (".experts", ".mlp.input_linear", ".mlp.output_linear")  # the last two in JetMoE
-    return {name: module for name, module in model.named_modules() if name.endswith(endings)}
+    found = {name: module for name, module in model.named_modules() if name.endswith(endings)}
+    return {name: module for name, module in found.items() if "attention" not in name}
 
 
 def formats_of(model):

@@ -90,7 +90,11 @@ def check_supported(module: ExpertsModule) -> None:
 
 def check_readable(module: ExpertsModule) -> None:
     """Refuses weights that are not in this process's memory."""
-    for name, tensor in parameters(module).items():
+    check_tensors(module, parameters(module))
+
+
+def check_tensors(module: ExpertsModule, tensors: dict[str, torch.Tensor]) -> None:
+    for name, tensor in tensors.items():
         if type(tensor) is not torch.Tensor or not tensor.is_cpu:
             raise ValueError(
                 f"moeops needs plain tensors on the CPU, but {type(module).__name__}.{name} "
