@@ -138,7 +138,8 @@ static void add_entry(contest *c, const char *name, const entry_setup *setup) {
     *e = (entry){0};
     if (sscanf(name, "%15[a-z]:%15[a-z0-9_-]:%31[a-z+]", e->library, e->format, e->variant) < 2)
         die("\"%s\" is not LIBRARY:FORMAT[:VARIANT], in lower case", name);
-    e->float_weights = e->format[0] == 'f' || strcmp(e->format, "bf16") == 0;
+    e->float_weights =
+        (e->format[0] == 'f' && strcmp(e->format, "fp4") != 0) || strcmp(e->format, "bf16") == 0;
     if (strcmp(e->library, "moeops") == 0)
         set_up_moeops(e, setup);
     else if (!set_up_peer(e, setup))

@@ -111,22 +111,34 @@ static void fill_blocks(moe_context *ctx, const moe_weight *weight, const block_
 }
 
 /* A few Gaussian rows, repeated. */
+static void fill_rows(moe_context *ctx, const moe_tensor *data, float deviation) {
+    const int64_t k = data->shape[2];
+    float *pool = allocate(POOL_ROWS * k, sizeof *pool);
+    fill_gaussian(pool, POOL_ROWS * k, deviation);
+    for (int64_t row = 0, rows = data->shape[0] * data->shape[1]; row < rows; row += POOL_ROWS) {
+        int64_t count = (rows - row < POOL_ROWS ? rows - row : POOL_ROWS) * k;
+        char *place = (char *)data->data + (size_t)(row * k) * moe_dtype_size(data->dtype);
+        moe_tensor out = moe_tensor_view(place, data->dtype, 1, &count, NULL);
+        must(ctx, moe_convert(ctx, &(moe_convert_args){MOE_TENSOR(pool, count), out}));
+    }
+    free(pool);
+}
+
 static moe_weight dense_weight(moe_context *ctx, moe_dtype dtype, int32_t experts, int32_t n,
                                int32_t k) {
     moe_weight weight;
     must(ctx, moe_weight_describe(ctx, MOE_FORMAT_DENSE, experts, n, k, &weight));
     weight.data.dtype = dtype;
     weight = placed(weight);
-    float *pool = allocate((int64_t)POOL_ROWS * k, sizeof *pool);
-    fill_gaussian(pool, (int64_t)POOL_ROWS * k, 1 / sqrtf((float)k));
-    for (int64_t row = 0, rows = (int64_t)experts * n; row < rows; row += POOL_ROWS) {
-        int64_t count = (rows - row < POOL_ROWS ? rows - row : POOL_ROWS) * k;
-        char *place = (char *)weight.data.data + (size_t)(row * k) * moe_dtype_size(dtype);
-        must(ctx,
-             moe_convert(ctx, &(moe_convert_args){MOE_TENSOR(pool, count),
-                                                  moe_tensor_view(place, dtype, 1, &count, NULL)}));
-    }
-    free(pool);
+    fill_rows(ctx, &weight.data, 1 / sqrtf((float)k));
+    return weight;
+}
+
+static moe_weight randomized(moe_weight weight) {
+    weight = placed(weight);
+    uint64_t *words = weight.data.data;
+    for (size_t i = 0, count = moe_weight_bytes(&weight) / sizeof *words; i < count; i++)
+        words[i] = random_bits();
     return weight;
 }
 
@@ -134,10 +146,59 @@ static moe_weight random_bytes(moe_context *ctx, moe_format format, int32_t expe
                                int32_t k) {
     moe_weight weight;
     must(ctx, moe_weight_describe(ctx, format, experts, n, k, &weight));
-    weight = placed(weight);
-    uint64_t *words = weight.data.data;
-    for (size_t i = 0, count = moe_weight_bytes(&weight) / sizeof *words; i < count; i++)
-        words[i] = random_bits();
+    return randomized(weight);
+}
+
+/* As their best-known checkpoints have them. The root mean square is that of an unscaled weight. */
+typedef struct checkpoint_format {
+    const char *name;
+    moe_format format;
+    moe_dtype scales;
+    float rms;
+    bool reordered;
+} checkpoint_format;
+
+static const checkpoint_format checkpoint_formats[] = {
+    {"fp8", MOE_FORMAT_FP8, MOE_F32, 100, false},
+    {"fp4", MOE_FORMAT_FP4, MOE_U8, 2.9F, false},
+    {"int4", MOE_FORMAT_INT4, MOE_BF16, 4.6F, false},
+    {"gptq", MOE_FORMAT_GPTQ, MOE_F16, 6.5F, false},
+    {"gptq-reordered", MOE_FORMAT_GPTQ, MOE_F16, 6.5F, true},
+    {"awq", MOE_FORMAT_AWQ, MOE_F16, 6.5F, false},
+};
+
+static void shuffle_groups(const moe_weight *weight, int32_t experts, int32_t k) {
+    int32_t *groups = weight->input_groups.data;
+    for (int32_t e = 0; e < experts; e++, groups += k)
+        for (int32_t i = 0; i < k; i++) {
+            uint64_t other = random_bits() % (uint64_t)(i + 1);
+            groups[i] = groups[other];
+            groups[other] = i / weight->group_inputs;
+        }
+}
+
+static moe_weight checkpoint_weight(moe_context *ctx, const checkpoint_format *kind,
+                                    int32_t experts, int32_t n, int32_t k) {
+    moe_weight weight;
+    must(ctx, moe_weight_describe(ctx, kind->format, experts, n, k, &weight));
+    weight.scales.dtype = kind->scales;
+    if (kind->reordered)
+        weight.input_groups = MOE_TENSOR((int32_t *)NULL, experts, k);
+    weight = randomized(weight);
+    if (kind->format == MOE_FORMAT_FP8)
+        fill_rows(ctx, &weight.data, kind->rms);
+    if (kind->reordered)
+        shuffle_groups(&weight, experts, k);
+    int64_t count = weight.scales.shape[0] * weight.scales.strides[0];
+    float scale = 1 / (kind->rms * sqrtf((float)k)), *scales = allocate(count, sizeof *scales);
+    for (int64_t i = 0; i < count; i++)
+        scales[i] = scale * random_uniform(0.8F, 1.2F);
+    moe_tensor source = moe_tensor_view(scales, MOE_F32, 3, weight.scales.shape, NULL);
+    if (kind->scales == MOE_U8)
+        memset(weight.scales.data, (int)(127 + lrintf(log2f(scale))), (size_t)count);
+    else
+        must(ctx, moe_convert(ctx, &(moe_convert_args){source, weight.scales}));
+    free(scales);
     return weight;
 }
 
@@ -153,6 +214,9 @@ moe_weight random_weight(moe_context *ctx, const char *format, int32_t experts, 
             fill_blocks(ctx, &weight, kind, k);
             return weight;
         }
+    for (int i = 0; i < COUNT_OF(checkpoint_formats); i++)
+        if (strcmp(format, checkpoint_formats[i].name) == 0)
+            return checkpoint_weight(ctx, &checkpoint_formats[i], experts, n, k);
     if (strcmp(format, "f8_e4m3") == 0) {
         moe_weight weight = dense_weight(ctx, MOE_F8_E4M3, experts, n, k);
         weight.format = MOE_FORMAT_F8_E4M3;

@@ -44,13 +44,9 @@ static moe_tensor far_output(moe_tensor t) {
 }
 
 static moe_weight far_weight(moe_weight w) {
-    return (moe_weight){w.format,
-                        far_apart(w.data),
-                        far_apart(w.local_scale),
-                        far_apart(w.super_scale),
-                        far_apart(w.code_scale),
-                        far_apart(w.code_zp),
-                        far_apart(w.bias)};
+    for (int part = 0; part < MOE_PART_COUNT; part++)
+        *moe_part_of(&w, part) = far_apart(*moe_part_of(&w, part));
+    return w;
 }
 
 static void dispatches(moe_context *ctx) {
@@ -125,7 +121,7 @@ static void packs(moe_context *ctx) {
         describe_case("%s", kind->name);
         int64_t k = valid_k(kind, 64);
         moe_weight plain = random_weight(kind, PLAIN, 2, 8, k), near = packed(plain);
-        moe_unpack_args unpack = {near, far_weight(blank_weight(kind, PLAIN, 2, 8, k))};
+        moe_unpack_args unpack = {near, far_weight(room_to_unpack(near, PLAIN))};
         assert_ok(ctx, moe_unpack(ctx, &unpack));
         assert_true(same_bits(unpack.weight.data, plain.data));
         assert_true(same_bits(packed(unpack.weight).data, near.data));

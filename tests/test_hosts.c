@@ -116,7 +116,7 @@ static void a_pool_packs_and_unpacks(moe_context *ctx) {
         describe_case("%s", kind->name);
         int64_t k = valid_k(kind, 64);
         moe_weight plain = random_weight(kind, PLAIN, 2, 136, k), wanted = packed(plain);
-        moe_unpack_args unpack = {.weight = blank_weight(kind, PLAIN, 2, 136, k)};
+        moe_unpack_args unpack = {.weight = room_to_unpack(wanted, PLAIN)};
         int64_t bytes = wanted.data.shape[0];
         moe_pack_args pack = {plain, TENSOR(MOE_U8, moe_round_up(bytes, 16)), &unpack.packed};
         h.loops = 0;

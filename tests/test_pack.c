@@ -27,18 +27,6 @@ static bool same_bytes(moe_tensor a, moe_tensor b) {
     return a.dtype == b.dtype && memcmp(first, second, bytes) == 0;
 }
 
-/* With memory at any strides that the format allows. */
-static moe_weight unpacking_target(moe_weight weight) {
-    assert_ok(NULL, moe_unpack_describe(NULL, &weight, &weight));
-    for (int part = 0; part < MOE_PART_COUNT; part++) {
-        moe_tensor *t = moe_part_of(&weight, part);
-        bool contiguous = moe_format_at(weight.format)->interleaved_columns;
-        if (moe_present(t))
-            *t = (contiguous ? new_tensor : new_strided_tensor)(t->dtype, t->ndim, t->shape);
-    }
-    return weight;
-}
-
 /* Any bytes at all, so with NaN and infinite scales, and with or without a super_scale. */
 static void check_round_trip(moe_context *ctx, const weight_kind *kind, int64_t e, int64_t n,
                              int64_t k) {
@@ -47,8 +35,10 @@ static void check_round_trip(moe_context *ctx, const weight_kind *kind, int64_t 
     moe_weight plain = blank_weight(kind, VARIED, e, n, k), weight;
     if (moe_present(&plain.local_scale) && one_in(3))
         plain.super_scale = ABSENT;
+    if (moe_present(&plain.input_groups))
+        kind->fill(&plain, k);
     for (int part = 0; part < MOE_PART_COUNT; part++)
-        if (moe_present(moe_part_of(&plain, part)))
+        if (moe_present(moe_part_of(&plain, part)) && part != MOE_PART_INPUT_GROUPS)
             random_bytes(*moe_part_of(&plain, part));
     size_t bytes = packed_bytes(plain);
     moe_pack_args args = {plain, room_for(bytes + 1), &weight};
@@ -66,7 +56,7 @@ static void check_round_trip(moe_context *ctx, const weight_kind *kind, int64_t 
     assert_ok(ctx, moe_dequantize(ctx, &decoded));
     assert_true(same_bits(decoded.out, dequantized(plain, e, n, k)));
 
-    moe_unpack_args back = {weight, unpacking_target(weight)};
+    moe_unpack_args back = {weight, room_to_unpack(weight, VARIED)};
     assert_ok(ctx, moe_unpack(ctx, &back));
     assert_int_equal(back.weight.format, plain.format);
     for (int part = 0; part < MOE_PART_BIAS; part++) {

@@ -132,7 +132,7 @@ static test_call random_quantize(bool large) {
 static double error_on(moe_context *ctx, const test_call *call) {
     const moe_quantize_args *args = call->args;
     const int64_t *shape = args->source.shape;
-    for (int i = 0; i < MOE_PART_BIAS; i++)
+    for (int i = 0; i <= MOE_PART_CODE_ZP; i++)
         random_bytes(call->outputs[i]);
     assert_ok(ctx, moe_quantize(ctx, args));
     if (moe_present(&args->weight.bias))

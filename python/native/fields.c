@@ -173,10 +173,19 @@ bool read_tensor(place at, PyObject *value, void *target) {
 }
 
 const field weight_fields[] = {
-    FIELD(moe_weight, format),      FIELD(moe_weight, data),
-    FIELD(moe_weight, local_scale), FIELD(moe_weight, super_scale),
-    FIELD(moe_weight, code_scale),  FIELD(moe_weight, code_zp),
-    FIELD(moe_weight, bias), FIELD(moe_weight, scales), FIELD(moe_weight, zeros), FIELD(moe_weight, input_groups), FIELD(moe_weight, group_inputs), FIELD(moe_weight, group_outputs), {0},
+    FIELD(moe_weight, format),
+    FIELD(moe_weight, data),
+    FIELD(moe_weight, local_scale),
+    FIELD(moe_weight, super_scale),
+    FIELD(moe_weight, code_scale),
+    FIELD(moe_weight, code_zp),
+    FIELD(moe_weight, bias),
+    FIELD(moe_weight, scales),
+    FIELD(moe_weight, zeros),
+    FIELD(moe_weight, input_groups),
+    FIELD(moe_weight, group_inputs),
+    FIELD(moe_weight, group_outputs),
+    {0},
 };
 
 bool read_weight(place at, PyObject *value, void *target) {

@@ -66,7 +66,9 @@ PyObject *describe_unpacked(PyObject *module, PyObject *args) {
     if (!read_question(args, &ctx, &packed) ||
         !succeeded(ctx, moe_unpack_describe(ctx, &packed, &weight)))
         return NULL;
-    return Py_BuildValue("sN{sisi}", moe_format_name(weight.format), parts_of(&weight), "group_inputs", weight.group_inputs, "group_outputs", weight.group_outputs);
+    return Py_BuildValue("sN{sisi}", moe_format_name(weight.format), parts_of(&weight),
+                         "group_inputs", weight.group_inputs, "group_outputs",
+                         weight.group_outputs);
 }
 
 PyObject *weight_shape(PyObject *module, PyObject *args) {

@@ -11,8 +11,8 @@ static void pack(const moe_context *ctx, moe_projection *weight, void *memory) {
 }
 
 /* Checks a weight with its bias, which stays where it is, and so takes no room. */
-static bool check_source(moe_call *call, const moe_weight *weight, moe_weight_use use, moe_projection *source,
-                         int64_t *bytes) {
+static bool check_source(moe_call *call, const moe_weight *weight, moe_weight_use use,
+                         moe_projection *source, int64_t *bytes) {
     if (!moe_check_weight(call, "weight.", weight, use, source))
         return false;
     source->first.parts[MOE_PART_BIAS] = (moe_plane){0};

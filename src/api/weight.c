@@ -114,7 +114,8 @@ static bool is_possible(const moe_packed_header *header) {
         header->experts < 0 || header->n < 0 || header->k < 0)
         return false;
     const moe_format_info *format = moe_format_at((moe_format)header->format);
-    bool possible = header->k % format->block_inputs == 0 &&
+    bool possible =
+        header->k % format->block_inputs == 0 &&
         moe_groups_are_possible(format, header->group_inputs, header->group_outputs) &&
         header->reordered <= (header->dtypes[MOE_PART_INPUT_GROUPS] != MOE_NONE && header->k > 0);
     for (int part = 0; possible && part < MOE_PART_BIAS; part++) {

@@ -27,7 +27,8 @@ static void describe(moe_call *call, moe_format id, int64_t e, int64_t n, int64_
                    moe_list_text(MOE_SHAPE(e, n, k)).chars);
     } else if (moe_check_sizes(call, "the weight", format, e, n, k)) {
         moe_projection usual = {.first = {.n = n, .k = k}, .experts = e, .plain_format = id};
-        usual.first.groups = moe_groups_of(format, k, format->groups.inputs, format->groups.outputs);
+        usual.first.groups =
+            moe_groups_of(format, k, format->groups.inputs, format->groups.outputs);
         for (int part = 0; part < MOE_PART_BIAS; part++)
             usual.plain_dtypes[part] = usual_dtype(format, part);
         *weight = moe_blank_weight(&usual);

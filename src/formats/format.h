@@ -5,8 +5,8 @@
 #include "formats/quantizer.h"
 #include "formats/unpacked.h"
 
-/* A tensor beside `data`: [E, N], or [E, ceil(K / inputs_per_row), N] if that is set, and then `map`
- * carries it. `scales`, `zeros` and `input_groups` have their shapes from the groups. */
+/* A tensor beside `data`: [E, N], or [E, ceil(K / inputs_per_row), N] if that is set, and then
+ * `map` carries it. `scales`, `zeros` and `input_groups` have their shapes from the groups. */
 typedef struct moe_scale_spec {
     moe_dtypes dtypes; /* 0: the format has no such tensor */
     int64_t inputs_per_row;

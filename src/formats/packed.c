@@ -192,7 +192,8 @@ static void map_reordered(moe_way way, const moe_matrix *matrix, moe_range colum
 static void map(moe_way way, const moe_matrix *matrix, moe_range columns, moe_range inputs,
                 moe_unpacked *pieces) {
     static __typeof__(map) *const table[] = {MOE_PACKINGS(TABLE_ROW)};
-    (matrix->groups.reordered ? map_reordered : table[matrix->packing])(way, matrix, columns, inputs, pieces);
+    (matrix->groups.reordered ? map_reordered : table[matrix->packing])(way, matrix, columns,
+                                                                        inputs, pieces);
 }
 
 /* Its shape and its packing come from its header: see packed_weight.h. */

@@ -21,9 +21,9 @@ moe_packed_header moe_packed_header_of(const moe_projection *weight) {
                                 .experts = (int32_t)weight->experts,
                                 .n = (int32_t)weight->first.n,
                                 .k = (int32_t)weight->first.k,
-.group_inputs = (int32_t)weight->first.groups.inputs,
-.group_outputs = (int32_t)weight->first.groups.outputs,
-.reordered = weight->first.groups.reordered,
+                                .group_inputs = (int32_t)weight->first.groups.inputs,
+                                .group_outputs = (int32_t)weight->first.groups.outputs,
+                                .reordered = weight->first.groups.reordered,
                                 .format = (uint8_t)weight->plain_format};
     for (int part = 0; part < MOE_PART_BIAS; part++)
         header.dtypes[part] = (uint8_t)weight->plain_dtypes[part];

@@ -1,5 +1,6 @@
 /* The bytes of a packed weight: a header, every expert's bands, and then each tensor that has a
- * value for each column or is described in kernels/groups.h. Floats have plain rows in place of bands. */
+ * value for each column or is described in kernels/groups.h. Floats have plain rows in place of
+ * bands. */
 #ifndef MOE_FORMATS_PACKED_WEIGHT_H
 #define MOE_FORMATS_PACKED_WEIGHT_H
 

@@ -6,7 +6,8 @@ extern const moe_format_info moe_dense_format, moe_wint2_format, moe_wint2_cutla
     moe_q4_1_format, moe_iq4_nl_format, moe_iq4_xs_format, moe_q2_k_format, moe_q3_k_format,
     moe_iq3_s_format, moe_iq3_xxs_format, moe_iq2_s_format, moe_iq2_xs_format, moe_iq2_xxs_format,
     moe_iq1_s_format, moe_iq1_m_format, moe_tq1_0_format, moe_tq2_0_format, moe_nvfp4_format,
-    moe_q1_0_format, moe_q2_0_format, moe_f8_e4m3_format, moe_fp8_format, moe_fp4_format, moe_int4_format, moe_gptq_format, moe_awq_format;
+    moe_q1_0_format, moe_q2_0_format, moe_f8_e4m3_format, moe_fp8_format, moe_fp4_format,
+    moe_int4_format, moe_gptq_format, moe_awq_format;
 
 static const moe_format_info *const formats[] = {
     [MOE_FORMAT_DENSE] = &moe_dense_format,

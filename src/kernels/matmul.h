@@ -79,7 +79,7 @@ typedef enum moe_layout {
     MOE_LAYOUT_F32,
     MOE_LAYOUT_F16,
     MOE_LAYOUT_BF16,
-    MOE_LAYOUT_FP8, /* with or without scales */
+    MOE_LAYOUT_FP8,        /* with or without scales */
     MOE_LAYOUT_TRANSPOSED, /* any float, whose N axis has stride 1 or 2 */
     MOE_LAYOUT_WINT2,
     MOE_LAYOUT_FP4,

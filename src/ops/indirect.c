@@ -52,6 +52,7 @@ static void run_reordered(const moe_matmul *matmul, const moe_encoder *encoder,
         part.out = job->out + range.begin * job->out_stride;
         for (int64_t r = 0; r < part.row_count; r++) {
             const float *row = job->rows[range.begin + r];
+            memset(values, 0, (size_t)k * sizeof *values); /* damaged places may leave gaps */
             for (int64_t i = 0; i < k; i++)
                 values[moe_min(places[i], k - 1)] = row[i];
             encoder->encode(encoded + r * stride, values, k);

@@ -103,7 +103,8 @@ moe_slab moe_project_slab(const moe_projector *projector, moe_product product,
     if (projector->matmuls[projection->layout].run)
         projector->matmuls[projection->layout].run(&job);
     else
-        moe_multiply_indirectly(projector->schedule.ctx->kernels, projector->matmuls, projection->layout, &job);
+        moe_multiply_indirectly(projector->schedule.ctx->kernels, projector->matmuls,
+                                projection->layout, &job);
     const bool scaled = projection->scales.dtype != MOE_NONE;
     if (scaled || product.row_weights)
         scale_rows(&job, scaled ? moe_plane_float(&projection->scales, segment->expert) : 1,

@@ -72,7 +72,8 @@ static void repack_columns(const repack_job *job, int64_t expert, moe_range colu
     (moe_packs_to_bands(from.format) ? copy_pieces : copy_rows)(&from, &to, columns);
     for (int part = MOE_PART_DATA + 1; part < MOE_PART_COUNT; part++) {
         const moe_plane *source = &from.parts[part], *target = &to.parts[part];
-        if (moe_is_by_column(moe_format_at(job->to->plain_format), part) && target->dtype != MOE_NONE)
+        if (moe_is_by_column(moe_format_at(job->to->plain_format), part) &&
+            target->dtype != MOE_NONE)
             moe_copy_strided(element_of(target, 0, columns.begin), target->stride,
                              element_of(source, 0, columns.begin), source->stride,
                              columns.end - columns.begin, moe_element_size(target->dtype));

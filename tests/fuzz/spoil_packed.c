@@ -21,7 +21,8 @@ static uint8_t *move(operand *o, int64_t bytes, int64_t misalignment) {
 static void make_up_header(uint8_t *bytes) {
     moe_packed_header header;
     memcpy(&header, bytes, sizeof header);
-    int32_t *lengths[] = {&header.experts, &header.n, &header.k};
+    int32_t *lengths[] = {&header.experts, &header.n, &header.k, &header.group_inputs,
+                          &header.group_outputs};
     int how = pick(0, 2);
     if (how == 0) {
         int32_t *length = PICK_FROM(lengths);
@@ -32,7 +33,11 @@ static void make_up_header(uint8_t *bytes) {
         int part = pick(0, MOE_PART_BIAS - 1);
         header.dtypes[part] = (uint8_t)pick(-1, MOE_BOOL + 1);
     }
-    moe_projection weight = {.first = {.n = header.n, .k = header.k},
+    moe_projection weight = {.first = {.n = header.n,
+                                       .k = header.k,
+                                       .groups = {.inputs = header.group_inputs,
+                                                  .outputs = header.group_outputs,
+                                                  .reordered = header.reordered}},
                              .experts = header.experts,
                              .plain_format = (moe_format)header.format};
     for (int part = 0; part < MOE_PART_BIAS; part++)

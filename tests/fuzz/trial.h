@@ -22,9 +22,9 @@ typedef struct operand {
 typedef struct trial {
     const test_op *op;
     void *args;
-    operand operands[72];
+    operand operands[96];
     operand *packed[6]; /* those that were drawn as a packed weight's data */
-    void *integers[16]; /* the 32-bit integers and enums in the arguments */
+    void *integers[28]; /* the 32-bit integers and enums in the arguments */
     float *floats[4];
     int operand_count, packed_count, integer_count, float_count;
     double bound;

@@ -1,5 +1,7 @@
 #include "fuzz/weights.h"
 
+#include "api/weight_parts.h"
+
 const weight_kind *pick_kind(void) {
     int count = 0;
     while (weight_kinds[count].name)
@@ -15,11 +17,12 @@ int64_t pick_inputs(const weight_kind *kind) {
 void add_weight(trial *t, moe_weight *w, role use) {
     if (w->format == MOE_FORMAT_PACKED)
         t->packed[t->packed_count++] = &t->operands[t->operand_count];
-    moe_tensor *parts[] = {&w->data, &w->local_scale, &w->super_scale, &w->code_scale, &w->code_zp};
-    for (int i = 0; i < MOE_COUNT_OF(parts); i++)
-        add_operand(t, parts[i], use);
+    for (int part = 0; part < MOE_PART_BIAS; part++)
+        add_operand(t, moe_part_of(w, part), use);
     add_operand(t, &w->bias, READ);
     add_integer(t, &w->format);
+    add_integer(t, &w->group_inputs);
+    add_integer(t, &w->group_outputs);
 }
 
 void put_weight(trial *t, moe_weight *w, const weight_kind *kind, int64_t experts, int64_t n,

@@ -10,6 +10,7 @@ static struct {
     moe_precision precision;
     void (*run)(const moe_matmul_job *job);
     const char *kind;
+    moe_layout layout;
     bool packs;
     int64_t calls;
 } subject;
@@ -31,6 +32,7 @@ static void isolate(const moe_kernels *kernels, moe_precision precision, moe_lay
     destroy_later(destroy_context, subject.ctx);
     subject.ctx->kernels = &subject.kernels;
     subject.precision = precision;
+    subject.layout = layout;
     subject.packs = layout >= MOE_LAYOUT_PACKED;
     subject.kernels = *kernels;
     memset(subject.kernels.matmul, 0, sizeof subject.kernels.matmul);
@@ -67,6 +69,24 @@ static moe_tensor ternary_rows(int64_t rows, int64_t k) {
     return x;
 }
 
+/* Zeros, which INT4 may or may not have, decide its packing. */
+static moe_weight subject_weight(const weight_kind *kind, int64_t n, int64_t k) {
+    const bool with_zeros = subject.layout == MOE_LAYOUT_PACKED + MOE_PACKING_GROUPED4_ZEROS;
+    moe_weight weight;
+    do
+        weight = random_weight(kind, PLAIN, 1, n, k);
+    while (subject.packs && moe_present(&weight.zeros) != with_zeros);
+    return weight;
+}
+
+static bool packs_to(const moe_format_info *format, moe_layout layout) {
+    const moe_dtypes zeros = format->scales[MOE_PART_ZEROS].dtypes;
+    if (layout == MOE_LAYOUT_PACKED + MOE_PACKING_GROUPED4_ZEROS)
+        return zeros != 0;
+    return moe_packs_to_bands(format) && MOE_LAYOUT_PACKED + format->packing == layout &&
+           (zeros == 0 || (zeros & MOE_OPTIONAL));
+}
+
 /* The columns start anywhere, and mostly end where the weights do. */
 static void try_weight(moe_weight weight, int64_t rows, int64_t n, int64_t k) {
     describe_case("%s, %d x %d x %d", subject.kind, (int)rows, (int)n, (int)k);
@@ -94,16 +114,16 @@ static void try_shape(const weight_kind *kind, int64_t rows, int64_t n, int64_t 
     size_t mark = memory_mark();
     n = valid_n(kind, n);
     k = valid_k(kind, k);
-    try_weight(random_weight(kind, PLAIN, 1, n, k), rows, n, k);
+    try_weight(subject_weight(kind, n, k), rows, n, k);
     memory_release(mark);
 }
 
 /* A stride of 0 makes every column the first, whose memory has nothing before or after it. */
 static void try_a_repeated_column(const weight_kind *kind) {
     const moe_format_info *format = moe_format_at(kind->format);
-    if (format->k_major || format->interleaved_columns)
+    if (format->k_major || format->interleaved_columns || moe_has_groups(format))
         return;
-    moe_weight weight = random_weight(kind, PLAIN, 1, 1, 512);
+    moe_weight weight = subject_weight(kind, 1, 512);
     weight.data.shape[1] = 40;
     weight.data.strides[1] = 0;
     try_weight(weight, 30, 40, 512);
@@ -123,7 +143,7 @@ static void try_row_major(const weight_kind *kind) {
     static const int64_t lengths[] = {1, 3, 7, 8, 9, 15, 16, 17, 31, 32, 33, 47, 63, 64, 65, 129};
     const int count = MOE_COUNT_OF(lengths);
     if (is_timing()) {
-        time_weight(random_weight(kind, PLAIN, 1, 256, 2048), 2048);
+        time_weight(subject_weight(kind, 256, 2048), 2048);
         return;
     }
     for (int i = 0; i < count; i++)
@@ -163,8 +183,7 @@ static void check_matmul(const moe_kernels *kernels, moe_precision precision, mo
     FOR_EACH_KIND(kind) {
         const moe_format_info *format = moe_format_at(kind->format);
         subject.kind = kind->name;
-        if (format->layouts[kind->dtype] == layout ||
-            (moe_packs_to_bands(format) && MOE_LAYOUT_PACKED + format->packing == layout))
+        if (format->layouts[kind->dtype] == layout || packs_to(format, layout))
             try_row_major(kind);
         if (format->transposed_layout == layout)
             try_transposed(kind);
@@ -256,10 +275,16 @@ const kernel matmul_kernels[] = {
     IN_PLACE(NVFP4, VECTOR, VECTOR),
     IN_PLACE(Q1_0, VECTOR, VECTOR),
     IN_PLACE(Q2_0, VECTOR, VECTOR),
-    IN_PLACE(F8_E4M3, VECTOR, VECTOR),
+    IN_PLACE(FP8, VECTOR, VECTOR),
+    IN_PLACE(FP4, VECTOR, VECTOR),
+    IN_PLACE(INT4, VECTOR, VECTOR),
+    IN_PLACE(GPTQ, VECTOR, VECTOR),
+    IN_PLACE(AWQ, VECTOR, VECTOR),
 
     PACKED(LINEAR4, VECTOR, VECTOR),
     PACKED(LINEAR4_BY_COLUMN, VECTOR, VECTOR),
+    PACKED(GROUPED4, VECTOR, VECTOR),
+    PACKED(GROUPED4_ZEROS, VECTOR, VECTOR),
     PACKED(LINEAR4_K, VECTOR, VECTOR),
     PACKED(LINEAR6_K, VECTOR, VECTOR),
     PACKED(LINEAR8, VECTOR, VECTOR),

@@ -21,8 +21,9 @@ static const char *misfit(const moe_packing *p) {
         p->zero % e->zero == 0 && __builtin_popcount((unsigned)(p->zero / e->zero)) == 1;
     if (p->has_minimum ? p->zero != 0 : !is_multiple)
         return "zero";
-    if (p->factor == MOE_FACTOR_COLUMN ? p->block != 0
-                                       : p->block < e->group || MOE_CHUNK % p->block != 0)
+    if (p->factor == MOE_FACTOR_COLUMN || p->factor == MOE_FACTOR_TENSOR
+            ? p->block != 0
+            : p->block < e->group || MOE_CHUNK % p->block != 0)
         return "block";
     moe_unpacked pieces;
     if (p->block && MOE_CHUNK / p->block * moe_factor_bytes(p) > (int64_t)sizeof pieces.factors[0])

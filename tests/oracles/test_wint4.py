@@ -29,7 +29,7 @@ def quantized(weights, dtype, arch=80):
     data = np.stack([data.numpy() for data, _ in pairs])
     # Paddle hands bf16 to NumPy as uint16.
     scales = np.stack([scale.numpy() for _, scale in pairs])
-    return moeops.Weight("wint4", data, super_scale=scales.view(dtype))
+    return moeops.Weight("wint4", data, super_scale=scales)
 
 
 @pytest.mark.parametrize("shape", [(1, 16, 64), (3, 48, 192), (2, 208, 1088)], ids=str)

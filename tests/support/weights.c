@@ -112,6 +112,55 @@ static void fill_wint4(moe_weight *weight, int64_t k) {
     uniform(weight->super_scale, 0.7 * unit, 1.3 * unit);
 }
 
+/* Scales for values of that root mean square. */
+static void fill_scales(const moe_weight *weight, int64_t k, double rms) {
+    const double unit = 1 / (rms * sqrt((double)k));
+    if (weight->scales.dtype != MOE_U8) {
+        uniform(weight->scales, 0.7 * unit, 1.3 * unit);
+        return;
+    }
+    for (int64_t i = 0; i < moe_element_count(&weight->scales); i++)
+        set(&weight->scales, i, floor(127 + log2(unit) + random_real(-0.2, 1)));
+}
+
+static void fill_fp8(moe_weight *weight, int64_t k) {
+    moe_tensor floats = weight->data;
+    floats.dtype = MOE_F8_E4M3;
+    gaussian(floats, 20);
+    fill_scales(weight, k, 20);
+}
+
+static void fill_fp4(moe_weight *weight, int64_t k) {
+    random_bytes(weight->data);
+    fill_scales(weight, k, 2.9);
+}
+
+/* Each expert's are in order, shuffled, or anything at all. */
+static void fill_input_groups(const moe_weight *weight, int64_t k) {
+    const moe_tensor *groups = &weight->input_groups;
+    const int64_t length = weight->group_inputs;
+    for (int64_t first = 0; first < moe_element_count(groups); first += k) {
+        const int64_t how = random_int(0, 3);
+        for (int64_t i = 0; i < k; i++) {
+            const int64_t other = how < 2 ? random_int(0, i) : i;
+            const int64_t group = (how == 3 ? random_int(0, k - 1) : i) / length;
+            if (other != i)
+                set(groups, first + i, get(groups, first + other));
+            set(groups, first + other, (double)group);
+        }
+    }
+}
+
+/* The difference of two uniform nibbles has a root mean square of 6.5. */
+static void fill_nibbles(moe_weight *weight, int64_t k) {
+    random_bytes(weight->data);
+    fill_scales(weight, k, moe_present(&weight->zeros) ? 6.5 : 4.6);
+    if (moe_present(&weight->zeros))
+        random_bytes(weight->zeros);
+    if (moe_present(&weight->input_groups))
+        fill_input_groups(weight, k);
+}
+
 const weight_kind weight_kinds[] = {
     {"DENSE F32", MOE_FORMAT_DENSE, MOE_F32, fill_dense},
     {"DENSE F16", MOE_FORMAT_DENSE, MOE_F16, fill_dense},
@@ -145,6 +194,11 @@ const weight_kind weight_kinds[] = {
     {"Q1_0", MOE_FORMAT_Q1_0, MOE_U8, fill_blocks},
     {"Q2_0", MOE_FORMAT_Q2_0, MOE_U8, fill_blocks},
     {"F8_E4M3", MOE_FORMAT_F8_E4M3, MOE_U8, fill_e4m3},
+    {"FP8", MOE_FORMAT_FP8, MOE_F8_E4M3, fill_fp8},
+    {"FP4", MOE_FORMAT_FP4, MOE_U8, fill_fp4},
+    {"INT4", MOE_FORMAT_INT4, MOE_I32, fill_nibbles},
+    {"GPTQ", MOE_FORMAT_GPTQ, MOE_I32, fill_nibbles},
+    {"AWQ", MOE_FORMAT_AWQ, MOE_I32, fill_nibbles},
     {0},
 };
 
@@ -172,11 +226,13 @@ const weight_kind *random_kind(void) {
 }
 
 int64_t valid_n(const weight_kind *kind, int64_t n) {
-    return moe_round_up(n, moe_max(moe_format_at(kind->format)->interleaved_columns, 1));
+    const moe_format_info *format = moe_format_at(kind->format);
+    return moe_round_up(n, moe_max(format->interleaved_columns, moe_columns_per_element(format)));
 }
 
 int64_t valid_k(const weight_kind *kind, int64_t k) {
-    return moe_round_up(k, moe_format_at(kind->format)->block_inputs);
+    const moe_format_info *format = moe_format_at(kind->format);
+    return moe_round_up(k, format->map ? moe_max(format->block_inputs, MOE_UNIT) : 1);
 }
 
 /* Row-major but for a gap along the first of three axes. */
@@ -188,11 +244,34 @@ static moe_tensor new_spaced_tensor(moe_dtype dtype, int ndim, const int64_t *sh
     return t;
 }
 
+/* PLAIN groups are any that the kernels take. */
+static void choose_groups(moe_weight *weight, weight_style style, int64_t experts, int64_t n,
+                          int64_t k) {
+    static const int64_t inputs[] = {32, 64, 96, 128, 2048, 4096, 8, 20}, outputs[] = {1, 24, 128};
+    const moe_format_info *format = moe_format_at(weight->format);
+    if (!moe_has_groups(format) || weight->format == MOE_FORMAT_FP4)
+        return;
+    const bool is_fp8 = weight->format == MOE_FORMAT_FP8;
+    moe_projection chosen = {
+        .first = {.n = n, .k = k}, .experts = experts, .plain_format = weight->format};
+    const int64_t length = inputs[random_int(0, style == VARIED ? 7 : 5)];
+    chosen.first.groups = moe_groups_of(format, k, length, outputs[random_int(0, is_fp8 ? 2 : 0)]);
+    moe_dtype *dtypes = chosen.plain_dtypes;
+    dtypes[MOE_PART_DATA] = weight->data.dtype;
+    dtypes[MOE_PART_SCALES] = is_fp8 && one_in(4) ? MOE_U8 : random_float_dtype();
+    if (moe_present(&weight->zeros) || (!is_fp8 && one_in(2)))
+        dtypes[MOE_PART_ZEROS] = MOE_I32;
+    if (style == VARIED && moe_dtypes_of(format, MOE_PART_INPUT_GROUPS) && one_in(2))
+        dtypes[MOE_PART_INPUT_GROUPS] = one_in(2) ? MOE_I32 : MOE_I64;
+    *weight = moe_blank_weight(&chosen);
+}
+
 moe_weight blank_weight(const weight_kind *kind, weight_style style, int64_t experts, int64_t n,
                         int64_t k) {
     moe_weight weight;
     assert_ok(NULL, moe_weight_describe(NULL, kind->format, experts, n, k, &weight));
     weight.data.dtype = kind->dtype;
+    choose_groups(&weight, style, experts, n, k);
     if (style == VARIED && moe_present(&weight.super_scale))
         weight.super_scale.dtype = random_float_dtype();
     if (style == VARIED && one_in(2))
@@ -229,6 +308,17 @@ moe_weight packed(moe_weight weight) {
     args.out.shape[0] = (int64_t)bytes;
     assert_ok(reference_backend(), moe_pack(reference_backend(), &args));
     make_read_only(args.out.data, whole);
+    return weight;
+}
+
+moe_weight room_to_unpack(moe_weight weight, weight_style style) {
+    assert_ok(NULL, moe_unpack_describe(NULL, &weight, &weight));
+    const bool strided = style == VARIED && !moe_format_at(weight.format)->interleaved_columns;
+    for (int part = 0; part < MOE_PART_COUNT; part++) {
+        moe_tensor *t = moe_part_of(&weight, part);
+        if (moe_present(t))
+            *t = (strided ? new_strided_tensor : new_tensor)(t->dtype, t->ndim, t->shape);
+    }
     return weight;
 }
 

@@ -22,12 +22,13 @@ extern const weight_kind weight_kinds[];
 const weight_kind *kind_of(moe_format format);
 const weight_kind *random_kind(void);
 
-/* The least N or K from that value up that the kind allows. Any valid K is also a valid N. */
+/* The least N or K from that value up that the kind's kernels take. Any valid K is also a valid N.
+ */
 int64_t valid_n(const weight_kind *kind, int64_t n);
 int64_t valid_k(const weight_kind *kind, int64_t k);
 
 typedef enum weight_style {
-    PLAIN,  /* row-major, with F32 scales and no bias */
+    PLAIN,  /* row-major, with an F32 super_scale, and no bias or input_groups */
     VARIED, /* random strides and dtypes, with or without the optional tensors */
 } weight_style;
 
@@ -47,6 +48,9 @@ int64_t any_length(int64_t most);
 
 /* Read-only. */
 moe_weight packed(moe_weight weight);
+
+/* What a packed weight was, poisoned. VARIED gives it any strides that its format allows. */
+moe_weight room_to_unpack(moe_weight weight, weight_style style);
 
 /* Every byte expands to this code, every nibble is 1, and there is no super_scale. */
 moe_weight wint2_of_code(int32_t code, int64_t experts, int64_t n, int64_t k);

@@ -77,7 +77,8 @@ MOE_INLINE void decode_awq(const moe_packing *p, const moe_matrix *matrix, int64
             UNROLL
             for (int i = 0; i < 4; i++) {
                 const uint32_t *row = words + (first + input + i) * stride;
-                quad |= nibbles_across(MOE_NIBBLES_EVENS_FIRST, column, row[0], row[second]) << 8 * i;
+                quad |= nibbles_across(MOE_NIBBLES_EVENS_FIRST, column, row[0], row[second])
+                        << 8 * i;
             }
             put_quad(format_of(p), &memory->panel.units[first / MOE_UNIT], input, v, (vi)quad);
         }
