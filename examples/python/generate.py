@@ -15,7 +15,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("prompt", nargs="?", default="Why is the sky blue?", help="what to ask")
-    add("--model", default="ibm-granite/granite-3.1-1b-a400m-instruct", help="a name or a folder")
+    add("--model", default="ibm-granite/granite-3.1-1b-a400m-instruct", help="name, folder or GGUF")
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--format", choices=["q8_0", "q4_0", "wint2"], help="quantize the experts")
     source.add_argument("--load", type=Path, help="take quantized experts from this file")
@@ -33,8 +33,17 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     args = parse_arguments()
-    tokenizer: Any = AutoTokenizer.from_pretrained(args.model, clean_up_tokenization_spaces=False)
-    model: Any = AutoModelForCausalLM.from_pretrained(args.model, experts_implementation="moeops")
+    path = Path(args.model)
+    source, file = (path.parent, path.name) if path.suffix == ".gguf" else (args.model, None)
+    tokenizer: Any = AutoTokenizer.from_pretrained(
+        source, gguf_file=file, clean_up_tokenization_spaces=False
+    )
+    model: Any
+    if args.calibration:  # which reads the experts as parameters
+        model = AutoModelForCausalLM.from_pretrained(args.model, experts_implementation="moeops")
+    else:
+        replaced = args.format or args.load
+        model = moeops.transformers.load_model(args.model, pack=False if replaced else None)
     moeops.transformers.set_precision(model, args.precision)
 
     if args.load:

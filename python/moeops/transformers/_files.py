@@ -1,16 +1,18 @@
 """Saves a model's quantized experts, and loads them into a model."""
 
 import os
+import re
 
 import torch
 
 from moeops import Weight, storage
-from moeops._call import Call
-from moeops._weights import pack_together, with_own_bias
 
-from ._modules import ExpertsModule, adapted, find_experts, projections
+from ._modules import ExpertsModule, adapted, find_experts
+from ._packing import packed
 from ._quantize import check_runnable, install
-from ._quantized import QuantizedWeights, origin_of, quantized_weights, shapes_of
+from ._quantized import QuantizedWeights, misfit, origin_of, quantized_weights
+
+_NAME = re.compile(r"(?P<module>.*?)\.(?P<key>(?:\d+\.)?\w+)")
 
 
 def save_experts(model: torch.nn.Module, path: str | os.PathLike[str]) -> None:
@@ -58,39 +60,24 @@ def _read(
     def mismatch(reason: str) -> storage.StorageError:
         return storage.StorageError(f"{path} does not match the model: {reason}")
 
-    wanted = {f"{name}.{key}" for name, module in modules.items() for key in projections(module)}
-    if missing := wanted - weights.keys():
-        raise mismatch(f"it lacks {min(missing)}")
-    if extra := weights.keys() - wanted:
-        raise mismatch(f"the model has no {min(extra)}")
+    owned: dict[str, dict[str, Weight]] = {name: {} for name in modules}
+    for name in weights:
+        if not (found := _NAME.fullmatch(name)) or found["module"] not in modules:
+            raise mismatch(f"the model has no {name}")
+        owned[found["module"]][found["key"]] = weights[name]
+    if lacking := [name for name in modules if not owned[name]]:
+        raise mismatch(f"it lacks {lacking[0]}")
     new = {}
     for name, module in modules.items():
-        own = {key: weights[f"{name}.{key}"] for key in projections(module)}
-        if reason := _misfit(module, own):
-            raise mismatch(f"{name}.{reason}")
+        if reason := misfit(name, module, owned[name]):
+            raise mismatch(reason)
         origins = notes.get(f"{name}.origin"), origin_of(module)
         if check_origin and None not in origins and origins[0] != origins[1]:
             raise mismatch(
                 f"{name} was quantized from other weights (check_origin=False loads it anyway)"
             )
-        new[module] = QuantizedWeights(module, own, origins[0])
+        new[module] = QuantizedWeights(module, owned[name], origins[0])
     if pack:
         for quantized in new.values():
-            quantized.weights = _packed(quantized.weights)
+            quantized.weights = packed(quantized.weights)
     return new
-
-
-def _packed(weights: dict[str, Weight]) -> dict[str, Weight]:
-    """Even a bias would keep the whole file mapped."""
-    call = Call("moe_pack")
-    packed = pack_together(call, list(weights.values()))
-    return {name: with_own_bias(call, weight) for name, weight in zip(weights, packed, strict=True)}
-
-
-def _misfit(module: ExpertsModule, weights: dict[str, Weight]) -> str | None:
-    for name, wanted in shapes_of(module).items():
-        if (found := weights[name].shape) != wanted:
-            return f"{name} has (experts, outputs, inputs) {found}, but the model's has {wanted}"
-        if (weights[name].bias is not None) != module.has_bias:
-            return f"{name} {'lacks' if module.has_bias else 'has'} a bias, unlike the model's"
-    return None

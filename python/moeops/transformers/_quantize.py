@@ -7,12 +7,12 @@ from collections.abc import Mapping
 import torch
 from tqdm.auto import tqdm  # type: ignore[import-untyped]
 
-from moeops import MoeError, Weight, dequantize, pack, quantize
+from moeops import MoeError, Weight, pack, quantize
 
 from . import _families, _modules
 from ._activation import recognise
 from ._bypass import warn_if_bypassed
-from ._modules import ExpertsModule
+from ._modules import Dense, ExpertsModule
 from ._quantized import QuantizedWeights, origin_of, quantized_weights, shapes_of
 
 FORMATS = ("wint2", "q4_0", "q8_0")
@@ -49,12 +49,12 @@ def dequantize_experts(model: torch.nn.Module, dtype: torch.dtype | None = None)
         if not (quantized := quantized_weights(module)):
             continue
         tensors = {}
-        for name, weight in quantized.weights.items():
-            data = _modules.to_module_order(module, name, dequantize(weight, dtype=dtype))
+        for name in _modules.projections(module):
+            data, bias = quantized.decode(name, dtype)
+            data = _modules.to_module_order(module, name, data)
             tensors[f"{name}_proj"] = (data.mT if module.is_transposed else data).contiguous()
-            if weight.bias is not None:
-                bias = _modules.to_module_order(module, name, torch.as_tensor(weight.bias))
-                tensors[f"{name}_proj_bias"] = bias.to(data.dtype, copy=True)
+            if bias is not None:
+                tensors[f"{name}_proj_bias"] = _modules.to_module_order(module, name, bias)
         quantized.detach(module)
         for name, tensor in tensors.items():
             module.register_parameter(name, torch.nn.Parameter(tensor))
@@ -93,25 +93,38 @@ def _rehearse(
     name: str, module: ExpertsModule, format: str, importance: Mapping[str, torch.Tensor] | None
 ) -> None:
     """Quantizes one output of each expert, to meet most errors before the long wait."""
-    if quantized_weights(module):
-        raise ValueError(f"{name} is already quantized")
-    _modules.check_readable(module)
-    check_runnable(module)
-    for projection, weight in _modules.dense_weights(module, _modules.parameters(module)).items():
-        _quantize_matrix(f"{name}.{projection}", weight.data[:, :1], format, importance)
+    if quantized := quantized_weights(module):
+        if quantized.formats() != {"dense"}:
+            raise ValueError(f"{name} is already quantized")
+        samples = {key: torch.zeros(e, 1, k) for key, (e, _, k) in quantized.shapes.items()}
+    else:
+        _modules.check_readable(module)
+        check_runnable(module)
+        weights = _modules.dense_weights(module, _modules.parameters(module))
+        samples = {key: weight.data[:, :1] for key, weight in weights.items()}
+    for projection, sample in samples.items():
+        _quantize_matrix(f"{name}.{projection}", sample, format, importance)
+
+
+def _floats(module: ExpertsModule, projection: str) -> Dense:
+    """With the gate half first, and a bias of its own."""
+    if quantized := quantized_weights(module):
+        return quantized.decode(projection, torch.float32)
+    data, bias = _modules.dense_weights(module, _modules.parameters(module))[projection]
+    return Dense(
+        _modules.to_bank_order(module, projection, data).contiguous(),
+        None if bias is None else _modules.to_bank_order(module, projection, bias).clone(),
+    )
 
 
 def _quantize(
     name: str, module: ExpertsModule, format: str, importance: Mapping[str, torch.Tensor] | None
 ) -> QuantizedWeights:
     weights = {}
-    for projection, dense in _modules.dense_weights(module, _modules.parameters(module)).items():
-        source = _modules.to_bank_order(module, projection, dense.data).contiguous()
+    for projection in _modules.projections(module):
+        source, bias = _floats(module, projection)
         weight = _quantize_matrix(f"{name}.{projection}", source, format, importance)
-        if dense.bias is not None:
-            bias = _modules.to_bank_order(module, projection, dense.bias).clone()
-            weight = dataclasses.replace(weight, bias=bias)
-        weights[projection] = weight
+        weights[projection] = dataclasses.replace(weight, bias=bias)
     return QuantizedWeights(module, weights, origin_of(module))
 
 

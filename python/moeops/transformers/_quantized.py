@@ -2,16 +2,24 @@
 
 import copy
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
-from moeops import Bank, Weight
+from moeops import Bank, Weight, dequantize
 from moeops._call import Call
+from moeops._handles import Handle
 from moeops._weights import describe_unpacked
 
-from ._modules import IMPLEMENTATION, ExpertsModule, dense_weights, parameter_names, parameters
+from ._modules import (
+    IMPLEMENTATION,
+    Dense,
+    ExpertsModule,
+    dense_weights,
+    parameter_names,
+    parameters,
+)
 
 _CHILD = "moeops_weights"
 
@@ -35,6 +43,30 @@ class QuantizedWeights(torch.nn.Module):
         """In the order of their experts."""
         return [Bank(**fields) for fields in by_bank(self.weights)]
 
+    def formats(self) -> set[str]:
+        """Those of the weights before packing."""
+        return set(map(_plain_format, self.weights.values()))
+
+    def decode(self, projection: str, dtype: torch.dtype) -> Dense:
+        """One projection of all the experts, with the gate half first."""
+        data: Any = None
+        bias, first = None, 0
+        for bank in by_bank(self.weights):
+            row = 0
+            for field in (projection,) if projection in bank else ("gate", "up"):
+                weight = bank[field]
+                count, rows, _ = (1, *weight.shape)[-3:]
+                part = slice(first, first + count), slice(row, row + rows)
+                values = dequantize(weight, dtype=dtype)
+                data = values.new_empty(self.shapes[projection]) if data is None else data
+                data[part] = values
+                if weight.bias is not None:
+                    bias = data.new_empty(data.shape[:2]) if bias is None else bias
+                    bias[part] = weight.bias
+                row += rows
+            first += count
+        return Dense(data, bias)
+
     def extra_repr(self) -> str:
         first = by_bank(self.weights)[0]
         return ", ".join(f"{name}={_plain_format(weight)}" for name, weight in first.items())
@@ -52,6 +84,7 @@ class QuantizedWeights(torch.nn.Module):
         module.config._experts_implementation_internal = IMPLEMENTATION
         self.load_hook = module.register_load_state_dict_pre_hook(_refuse_dense)
         module.add_module(_CHILD, self)
+        module.moeops_handle = Handle(module)
 
     def detach(self, module: ExpertsModule) -> None:
         """Leaves the module without weights."""
@@ -74,6 +107,15 @@ def by_bank(weights: Mapping[str, Weight]) -> list[dict[str, Any]]:
         number, _, field = name.rpartition(".")
         banks.setdefault(int(number or 0), {})[field] = weight
     return [banks[number] for number in sorted(banks)]
+
+
+def by_name(banks: Sequence[Mapping[str, Weight]]) -> dict[str, Weight]:
+    """Undoes `by_bank`."""
+    if len(banks) == 1:
+        return dict(banks[0])
+    return {
+        f"{number}.{field}": w for number, bank in enumerate(banks) for field, w in bank.items()
+    }
 
 
 def _plain_format(weight: Weight) -> str:
@@ -100,9 +142,50 @@ def origin_of(module: ExpertsModule) -> str | None:
     if quantized := quantized_weights(module):
         return quantized.origin
     sample = dense_weights(module, parameters(module))["down"].data[:, 0]
-    if sample.is_meta:
+    return None if sample.is_meta else _signature([sample])
+
+
+def origin_of_weights(weights: Mapping[str, Weight]) -> str | None:
+    """The same, if they are floats and not packed."""
+    downs = [bank["down"] for bank in by_bank(weights)]
+    if any(down.format != "dense" for down in downs):
         return None
-    return f"{zlib.crc32(sample.signbit().cpu().numpy().tobytes()):08x}"
+    return _signature([down.data[..., 0, :] for down in downs])
+
+
+def _signature(samples: Sequence[torch.Tensor]) -> str:
+    signs = b"".join(sample.signbit().cpu().numpy().tobytes() for sample in samples)
+    return f"{zlib.crc32(signs):08x}"
+
+
+def misfit(name: str, module: ExpertsModule, weights: Mapping[str, Weight]) -> str | None:
+    """Why the weights cannot be those of the module, which is called `name`."""
+    shapes, banks = shapes_of(module), by_bank(weights)
+    total = 0
+    for number, bank in enumerate(banks):
+        prefix = f"{name}.{number}" if len(banks) > 1 else name
+        wanted = dict(shapes)
+        if "gate_up" in shapes and "gate_up" not in bank and bank.keys() & {"gate", "up"}:
+            count, rows, inputs = wanted.pop("gate_up")
+            wanted |= dict.fromkeys(("gate", "up"), (count, rows // 2, inputs))
+        if missing := wanted.keys() - bank.keys():
+            return f"it lacks {prefix}.{min(missing)}"
+        if extra := bank.keys() - wanted.keys():
+            return f"the model has no {prefix}.{min(extra)}"
+        count = (1, *bank["down"].shape)[-3] if len(banks) > 1 else shapes["down"][0]
+        total += count
+        for field, (_, *matrix) in wanted.items():
+            if (found := (1, *bank[field].shape)[-3:]) != (count, *matrix):
+                return (
+                    f"{prefix}.{field} has (experts, outputs, inputs) {found}, "
+                    f"but the model's has {(count, *matrix)}"
+                )
+            if (bank[field].bias is not None) != module.has_bias:
+                verb = "lacks" if module.has_bias else "has"
+                return f"{prefix}.{field} {verb} a bias, unlike the model's"
+    if total != shapes["down"][0]:
+        return f"{name} has {total} experts, but the model's has {shapes['down'][0]}"
+    return None
 
 
 def _refuse_dense(

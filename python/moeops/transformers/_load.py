@@ -1,0 +1,157 @@
+"""Loads a model whose experts stay as the checkpoint has them."""
+
+import copy
+import functools
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers.utils.hub import cached_file
+
+from moeops import Experts, MoeError, Weight
+
+from ._activation import recognise
+from ._checkpoint import split_checkpoint
+from ._filling import load_around_experts
+from ._gguf import split_gguf
+from ._gguf_config import read_gguf_config
+from ._mapped import CheckpointError, MappedFiles
+from ._modules import IMPLEMENTATION, ExpertsModule
+from ._packing import gains_from_packing, pack_in_steps, step_for
+from ._quantize import check_runnable
+from ._quantized import QuantizedWeights, origin_of_weights
+from ._scheme import read_scheme
+
+_HUB = (
+    "cache_dir",
+    "force_download",
+    "local_files_only",
+    "proxies",
+    "revision",
+    "subfolder",
+    "token",
+)
+# Arguments of from_pretrained, and the values that moeops can honour.
+_FIXED: dict[str, tuple[object, ...]] = {
+    "device_map": (None, "cpu", torch.device("cpu"), {"": "cpu"}),
+    "experts_implementation": (None, IMPLEMENTATION),
+    "quantization_config": (None,),
+    "state_dict": (None,),
+}
+
+
+@torch.inference_mode(False)  # the model must work outside it too
+def load_model(
+    name_or_folder: str | os.PathLike[str],
+    *,
+    pack: bool | None = None,
+    model_class: type[transformers.PreTrainedModel] | None = None,
+    **kwargs: Any,
+) -> Any:
+    """Like `AutoModelForCausalLM.from_pretrained`, but the experts keep the checkpoint's format.
+
+    `pack=True` copies them into the layout that is fastest, and `pack=False` leaves them mapped
+    from the files. By default, only those that gain from it are packed. Other quantized layers
+    are decoded to the model's dtype. `kwargs` go to `from_pretrained`.
+    """
+    for key, allowed in _FIXED.items():
+        if (value := kwargs.pop(key, None)) not in allowed:
+            raise ValueError(f"load_model runs moeops on the CPU, and cannot take {key}={value!r}")
+    name = os.fspath(name_or_folder)
+    hub = {key: kwargs.pop(key) for key in _HUB if key in kwargs}
+    gguf_file = kwargs.pop("gguf_file", None)
+    if gguf_file is None and name.endswith(".gguf") and Path(name).is_file():
+        name, gguf_file = str(Path(name).parent), name
+    elif gguf_file is not None:
+        gguf_file = cached_file(name, os.fspath(gguf_file), **hub)
+    wants_report = kwargs.pop("output_loading_info", False)
+    config, kwargs = _read_config(name, gguf_file, model_class, hub, kwargs)
+    scheme = read_scheme(_take_quantization(config))
+    model_class, config = _choose_class(model_class, config)
+
+    files = MappedFiles()
+    if gguf_file is None:
+        split = functools.partial(split_checkpoint, files, scheme)
+        loaded = load_around_experts(model_class, name, split, config=config, **hub, **kwargs)
+    else:
+        # Given the file, from_pretrained would decode all of it.
+        split = functools.partial(split_gguf, files, gguf_file)
+        kwargs.update(dtype=_gguf_dtype(kwargs, config), state_dict={})
+        loaded = load_around_experts(model_class, None, split, config=config, **kwargs)
+    model, report, modules, experts = loaded
+    model.name_or_path = model.config.name_or_path = name
+    if wrong := [*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]:
+        layout = "GGUF" if gguf_file else scheme.name
+        raise CheckpointError(f"the {layout} checkpoint has nothing that fits {min(wrong)}")
+    model.set_experts_implementation(IMPLEMENTATION)
+    _install(modules, experts, files, pack)
+    return (model, report) if wants_report else model
+
+
+def _read_config(
+    name: str, gguf_file: str | None, model_class: Any, hub: dict[str, Any], kwargs: dict[str, Any]
+) -> tuple[Any, dict[str, Any]]:
+    """The config, and the arguments that it has no use for."""
+    source = kwargs.pop("config", None)
+    if isinstance(source, transformers.PreTrainedConfig):
+        return copy.deepcopy(source), kwargs
+    dtypes = {key: kwargs.pop(key) for key in ("dtype", "torch_dtype") if key in kwargs}
+    if source is None and gguf_file:
+        return read_gguf_config(gguf_file, kwargs), kwargs | dtypes
+    reader = model_class.config_class if model_class else transformers.AutoConfig
+    config, rest = reader.from_pretrained(
+        source or name, return_unused_kwargs=True, **hub, **kwargs
+    )
+    return config, {k: v for k, v in rest.items() if k not in _HUB} | dtypes
+
+
+def _take_quantization(config: Any) -> Mapping[str, Any] | None:
+    """Without it, transformers builds ordinary layers and asks for no other package."""
+    owners = (config, config.get_text_config(decoder=True))
+    found = [vars(owner).pop("quantization_config", None) for owner in owners]
+    settings: Any = found[0] or found[1]
+    return settings.to_dict() if hasattr(settings, "to_dict") else settings  # type: ignore[no-any-return]
+
+
+def _choose_class(model_class: Any, config: Any) -> tuple[Any, Any]:
+    for classes in (
+        transformers.MODEL_FOR_CAUSAL_LM_MAPPING,
+        transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    ):
+        if model_class is None and type(config) in classes:
+            model_class = classes[type(config)]
+    if model_class is None:
+        raise ValueError(f"transformers has no language model for {type(config).__name__}")
+    if model_class.config_class is config.sub_configs.get("text_config"):
+        config = config.get_text_config()
+    return model_class, config
+
+
+def _gguf_dtype(kwargs: dict[str, Any], config: Any) -> Any:
+    given = (kwargs.get("dtype"), kwargs.pop("torch_dtype", None), config.dtype, torch.float32)
+    return next(dtype for dtype in given if dtype not in (None, "auto"))
+
+
+def _install(
+    modules: Mapping[str, ExpertsModule],
+    experts: dict[str, dict[str, Weight]],
+    files: MappedFiles,
+    pack: bool | None,
+) -> None:
+    step = step_for(sum(w.nbytes for weights in experts.values() for w in weights.values()))
+    for name, module in modules.items():
+        check_runnable(module)  # again, since from_pretrained may have added an adapter
+        weights = experts.pop(name)
+        quantized = QuantizedWeights(module, weights, origin_of_weights(weights))
+        files.release()
+        try:
+            if pack or (pack is None and any(map(gains_from_packing, weights.values()))):
+                quantized.weights = pack_in_steps(weights, step, files.release)
+            Experts(quantized.banks(), **recognise(module, quantized.shapes["down"][2])._asdict())
+        except MoeError as error:
+            raise CheckpointError(f"moeops cannot run {name}: {error}") from error
+        quantized.attach(module)
+        files.release()

@@ -1,0 +1,90 @@
+"""Converts a float checkpoint to each layout, and measures load_model on it, and on GGUF files.
+
+python tests/python/measure_checkpoints.py FOLDER TEXT [GGUF ...]
+"""
+
+import multiprocessing
+import re
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import torch
+import transformers
+from checkpoint_layouts import LAYOUTS, quantize_all, read, write
+from moeops.transformers import load_model, set_precision
+from tiny_models import error
+
+MEASURED = ("fp8", "compressed-fp4", "int4", "gptq", "awq")
+TOKENS = 128
+
+
+def status(key):
+    return 1024 * int(re.search(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def run(path, config, ids):
+    """Memory is measured from after the imports to the end of one decoded token."""
+    transformers.logging.disable_progress_bar()
+    transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+    before, start = status("VmRSS"), time.perf_counter()
+    model = load_model(path, dtype=torch.float32, config=config if path.is_file() else None)
+    seconds = time.perf_counter() - start
+    set_precision(model, "exact")
+    with torch.no_grad():
+        model(ids[:, :1])
+        peak = status("VmHWM") - before
+        logits = model(ids).logits
+    rest = sum(parameter.nbytes for parameter in model.parameters())
+    return logits.numpy(), peak, rest, seconds
+
+
+def stored_bytes(path):
+    if path.is_dir():
+        tensors = read(path)[0]
+        return sum(t.nbytes for n, t in tensors.items() if re.search(r"\.experts\.|put_linear", n))
+    import gguf
+
+    return sum(t.n_bytes for t in gguf.GGUFReader(path).tensors if "_exps" in t.name)
+
+
+def main(folder, text, *ggufs):
+    folder = Path(folder)
+    tensors, settings = read(folder)
+    config = transformers.AutoConfig.from_pretrained(folder)
+    ids = transformers.AutoTokenizer.from_pretrained(folder)(Path(text).read_text()[:4000])
+    ids = torch.tensor([ids["input_ids"][:TOKENS]])
+
+    def stock(values):
+        kind = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+        model = kind.from_pretrained(None, config=config, state_dict=values, dtype=torch.float32)
+        with torch.no_grad():
+            return model(ids).logits
+
+    def report(label, path, expected):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            logits, peak, rest, seconds = pool.submit(run, path, config, ids).result()
+        logits, experts = torch.from_numpy(logits), stored_bytes(path)
+        same = (logits.argmax(-1) == original.argmax(-1)).double().mean()
+        cells = [f"{size / 1e6:.0f}" for size in (experts, rest, peak)]
+        cells += [f"{(peak - rest) / experts:.2f}", f"{seconds:.0f}"]
+        cells += ["" if expected is None else f"{error(logits, expected):.0e}", f"{same:.0%}"]
+        print("|", " | ".join([label, *cells]), "|", flush=True)
+
+    original = stock(tensors)
+    report("bf16", folder, original)
+    for path in map(Path, ggufs):
+        report(path.name, path, None)
+    for name in MEASURED:
+        stored, values = quantize_all(tensors, LAYOUTS[name])
+        with tempfile.TemporaryDirectory() as temporary:
+            path = write(Path(temporary), stored, settings, LAYOUTS[name].config)
+            report(name, path, stock(values))
+        del stored, values
+
+
+if __name__ == "__main__":
+    transformers.logging.disable_progress_bar()
+    main(*sys.argv[1:])

@@ -1,0 +1,113 @@
+"""What load_model refuses."""
+
+import pytest
+import torch
+from checkpoint_layouts import LAYOUTS, compressed, quantize_all, read, write
+from moeops.transformers import CheckpointError, load_model
+from tiny_models import make_model
+
+EXPERT = "model.layers.1.block_sparse_moe.experts.2"
+QUERY = "model.layers.1.self_attn.q_proj"
+GPTQ, AWQ = LAYOUTS["gptq"].config, LAYOUTS["awq"].config
+
+
+@pytest.fixture(scope="module")
+def mixtral(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mixtral")
+    make_model("mixtral", "eager").save_pretrained(folder)
+    return read(folder)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (GPTQ | {"bits": 8}, "gptq with 8 bits"),
+        (GPTQ | {"dynamic": {"+:.*down": {"bits": 3}}}, "gptq with 3 bits"),
+        (GPTQ | {"checkpoint_format": "marlin"}, "gptq in the format marlin"),
+        (GPTQ | {"pack_dtype": "int16"}, "gptq packed in int16"),
+        (AWQ | {"version": "GEMV"}, "awq in the format gemv"),
+        ({"load_in_4bit": True}, "bitsandbytes"),
+        ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, "modelopt NVFP4"),
+        (compressed("nvfp4-pack-quantized", "float", 4), "nvfp4-pack-quantized"),
+        (compressed("pack-quantized", "int", 8), "pack-quantized with int8"),
+        (compressed("int-quantized", "int", 8), "int-quantized with int8"),
+        (LAYOUTS["int4"].config | {"transform_config": {"config_groups": {}}}, "transform_config"),
+        (LAYOUTS["int4"].config | {"sparsity_config": {"format": "sparse-bitmask"}}, "bitmask"),
+    ],
+)
+def test_another_layout_is_named(tmp_path, mixtral, settings, message):
+    with pytest.raises(CheckpointError, match=f"cannot run this checkpoint's layout, .*{message}"):
+        load_model(write(tmp_path, *mixtral, settings))
+
+
+def without(prefix):
+    return lambda tensors: {k: v for k, v in tensors.items() if not k.startswith(prefix)}
+
+
+def changed(name, change):
+    return lambda tensors: tensors | {name: change(tensors.get(name))}
+
+
+def fifth_expert(tensors):
+    own = {k: v for k, v in tensors.items() if k.startswith(EXPERT)}
+    return tensors | {k.replace("experts.2", "experts.4"): v for k, v in own.items()}
+
+
+@pytest.mark.parametrize(
+    ("layout", "damage", "message"),
+    [
+        ("awq", without(f"{EXPERT}.w2.qzeros"), f"lacks {EXPERT}.w2.qzeros, which AWQ needs"),
+        ("fp8", without(f"{QUERY}.weight_scale"), f"lacks {QUERY}.weight_scale_inv, which FP8"),
+        ("int4", without(f"{EXPERT}.w3"), "INT4 checkpoint .* lacks model.layers.1.*experts.2.up"),
+        ("int4", without(EXPERT), "lacks expert 2 of model.layers.1"),
+        ("int4", without(EXPERT[:-2]), "no weights for model.layers.1"),
+        ("int4", fifth_expert, "an expert 4 too many"),
+        ("gptq", without(QUERY), f"gptq checkpoint has nothing that fits {QUERY}.weight"),
+        ("gptq", changed(f"{EXPERT}.w1.g_idx", lambda g: g + 1), "input_groups"),
+        ("gptq", changed(f"{QUERY}.g_idx", lambda g: g - 1), "input_groups"),
+        ("gptq", changed(f"{EXPERT}.w1.scales", lambda s: s[:, :8]), "w1.weight is not valid GPTQ"),
+        ("gptq", changed(f"{QUERY}.scales", lambda s: s[:, :8]), "q_proj.weight is not valid GPTQ"),
+        ("gptq", changed(f"{EXPERT}.w2.bias", lambda _: torch.ones(64)), "has a bias"),
+        ("fp8", changed(f"{EXPERT}.w2.weight", lambda w: w[:32]), r"FP8 .* \(1, 32, 128\)"),
+        ("fp8", changed(f"{QUERY}.weight", lambda w: w.view(torch.float8_e5m2)), "E5M2"),
+        ("fp8", changed(f"{QUERY}.weight", lambda w: w.view(torch.int8)), "INT8"),
+        (
+            "compressed-fp4",
+            changed(f"{QUERY}.weight_global_scale", lambda _: torch.ones(1)),
+            "NVFP4",
+        ),
+    ],
+)
+def test_a_faulty_checkpoint_is_refused(tmp_path, mixtral, layout, damage, message):
+    tensors, _ = quantize_all(mixtral[0], LAYOUTS[layout])
+    write(tmp_path, damage(tensors), mixtral[1], LAYOUTS[layout].config)
+    with pytest.raises(CheckpointError, match=message):
+        load_model(tmp_path, pack=False)
+
+
+def test_gptq_and_awq_are_not_guessed(tmp_path, mixtral):
+    tensors, _ = quantize_all(mixtral[0], LAYOUTS["awq"])
+    with pytest.raises(CheckpointError, match="GPTQ or AWQ, but no quantization_config"):
+        load_model(write(tmp_path, tensors, mixtral[1]))
+
+
+def test_a_shard_that_is_short_or_missing_is_named(tmp_path, mixtral):
+    shard = write(tmp_path, *mixtral, shards=2) / "part1.safetensors"
+    shard.write_bytes(shard.read_bytes()[:-1])
+    with pytest.raises(CheckpointError, match=r"part1\.safetensors is damaged"):
+        load_model(tmp_path)
+    shard.unlink()
+    with pytest.raises(OSError, match=r"part1\.safetensors"):
+        load_model(tmp_path)
+
+
+def test_a_misfit_is_never_initialised_at_random(tmp_path, mixtral):
+    write(tmp_path, changed(f"{QUERY}.weight", lambda w: w[:8])(mixtral[0]), mixtral[1])
+    with pytest.raises(CheckpointError, match=f"nothing that fits {QUERY}"):
+        load_model(tmp_path, ignore_mismatched_sizes=True)
+
+
+@pytest.mark.parametrize("option", [{"device_map": "auto"}, {"experts_implementation": "eager"}])
+def test_an_option_that_it_cannot_honour_is_refused(tmp_path, mixtral, option):
+    with pytest.raises(ValueError, match=f"cannot take {min(option)}"):
+        load_model(write(tmp_path, *mixtral), **option)
