@@ -207,17 +207,17 @@ class Experts:
         return make(*banks)
 
 
-def run_on(call: Call, experts: Experts, **others: object) -> None:
-    """Runs a call that has all its arrays."""
+def run_on(call: Call, experts: Experts) -> None:
+    """Runs a call that has all its other fields."""
     if not isinstance(experts, Experts):
         raise call.wrong_type("experts", experts, "an Experts")
     description = experts._description  # held for as long as C uses its handle
     if description.watch.unmoved(call.fields):
         try:
-            return call.run(experts=description.handle, **others)
+            return call.run(experts=description.handle)
         except MoeError as error:
             # The output may lie where a bank used to be, if this call had no need to ask about it.
             if error.status != "MOE_ERR_ALIAS" or description.watch.all_unmoved():
                 raise
     description = experts._description = Description(experts._banks, experts._settings)
-    return call.run(experts=description.handle, **others)
+    return call.run(experts=description.handle)

@@ -60,7 +60,8 @@ def run_layer(
     if accumulate and out is None:
         raise call.error("accumulate is set, but there is no out to add to")
     result: A = call.output("out", x.shape, dtype, out)
-    run_on(call, experts, accumulate=accumulate, precision=precision, weigh_inputs=weigh_inputs)
+    call.fields.update(accumulate=accumulate, precision=precision, weigh_inputs=weigh_inputs)
+    run_on(call, experts)
     return result
 
 
@@ -87,7 +88,8 @@ def expert_ffn(
     """
     call = Call("moe_expert_ffn")
     out = _add_sorted(call, x, cum_count, counts)
-    run_on(call, experts, precision=precision)
+    call.fields["precision"] = precision
+    run_on(call, experts)
     return out
 
 

@@ -4,10 +4,11 @@ Nothing can pin a storage, and nothing reports such a change, so every call has 
 about the banks that it will read, which makes the cost follow the work and not the banks.
 """
 
-import bisect
+import ctypes
 import itertools
+import operator
+import sys
 from collections.abc import Callable, Iterable, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,9 @@ _INDEX_TYPES: dict[int, np.dtype[Any]] = {
     _native.I64: np.dtype(np.int64),
 }
 # Up to here, asking about everything is as quick as reading the ids.
-_FEW_PROBES = 24
+_FEW_PROBES = 64
+# One type for every length, since ctypes is slow to make one.
+_Memory: Any = ctypes.c_char * sys.maxsize
 
 
 class _Storages:
@@ -33,7 +36,7 @@ class _Storages:
         self._places = [probe() for probe in self.probes]
 
     def unmoved(self) -> bool:
-        return [probe() for probe in self.probes] == self._places
+        return [*map(operator.call, self.probes)] == self._places
 
 
 class Watch:
@@ -42,21 +45,21 @@ class Watch:
     def __init__(self, views: Sequence[Sequence[View]], sizes: Iterable[int]) -> None:
         """Both go by bank: its arrays, and its number of experts."""
         self._all = _Storages(itertools.chain(*views))
-        self._banks = [_Storages(own) for own in views]
-        self._ends = list(itertools.accumulate(sizes))
+        self._bank_count = len(views)
+        self._by_expert: dict[int, _Storages] = {}
+        if len(self._all.probes) > _FEW_PROBES:
+            banks = map(itertools.repeat, map(_Storages, views), sizes)
+            self._by_expert = dict(enumerate(itertools.chain(*banks)))
 
     def all_unmoved(self) -> bool:
         return self._all.unmoved()
 
     def unmoved(self, arguments: dict[str, Any]) -> bool:
         """For a call of moe_layer or moe_expert_ffn."""
-        if len(self._all.probes) <= _FEW_PROBES:
+        if not self._by_expert or (experts := _experts_read(arguments, self._bank_count)) is None:
             return self._all.unmoved()
-        experts = _experts_read(arguments, len(self._banks))
-        if experts is None:
-            return self._all.unmoved()
-        banks = {bisect.bisect(self._ends, e) for e in experts if 0 <= e < self._ends[-1]}
-        return all(self._banks[bank].unmoved() for bank in banks)
+        banks = filter(None, set(map(self._by_expert.get, experts)))
+        return all(map(_Storages.unmoved, banks))
 
 
 def _experts_read(arguments: dict[str, Any], most: int) -> Iterable[int] | None:
@@ -86,13 +89,5 @@ def _indices(view: View | None, axes: int) -> NDArray[Any] | None:
         return None
     address, code, shape, strides, _ = view
     dtype = _INDEX_TYPES[code]
-    if 0 in shape:
-        return np.empty(shape, dtype)
-    interface = {
-        "version": 3,
-        "data": (address, True),
-        "typestr": dtype.str,
-        "shape": tuple(shape),
-        "strides": tuple([stride * dtype.itemsize for stride in strides]),
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
+    steps = [stride * dtype.itemsize for stride in strides]
+    return np.ndarray(shape, dtype, _Memory.from_address(address), 0, steps)

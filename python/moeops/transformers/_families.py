@@ -119,7 +119,8 @@ class DbrxBlock(Block, DbrxFFN):
         self.experts = old
 
     def forward(self, hidden_states: torch.Tensor) -> torch.Tensor:
-        weights, ids = self.route_tokens_to_experts(self.router(hidden_states))
+        logits = self.router(hidden_states)
+        weights, ids = self.route_tokens_to_experts(logits)  # type: ignore[no-untyped-call]
         out: torch.Tensor = self.experts(hidden_states.flatten(0, -2), ids, weights)
         return out.view_as(hidden_states)
 
