@@ -26,7 +26,7 @@ def status(key):
 
 
 def run(path, config, ids):
-    """Memory is measured from after the imports to the end of one decoded token."""
+    """Memory is measured from after the imports to the end of the prompt."""
     transformers.logging.disable_progress_bar()
     transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
     before, start = status("VmRSS"), time.perf_counter()
@@ -34,9 +34,8 @@ def run(path, config, ids):
     seconds = time.perf_counter() - start
     set_precision(model, "exact")
     with torch.no_grad():
-        model(ids[:, :1])
-        peak = status("VmHWM") - before
-        logits = model(ids).logits
+        logits = model(ids, use_cache=False).logits
+    peak = status("VmHWM") - before
     rest = sum(parameter.nbytes for parameter in model.parameters())
     return logits.numpy(), peak, rest, seconds
 

@@ -18,8 +18,13 @@ from moeops.transformers import (
     save_experts,
     set_precision,
 )
-from tiny_models import BYPASSING, EXPERTS, FAMILIES, IDS, error, logits, make_model
-from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, Qwen3VLMoeConfig
+from tiny_models import BYPASSING, COMMON, EXPERTS, FAMILIES, IDS, error, logits, make_model
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    Qwen3VLMoeConfig,
+)
 
 CLOSE = 2e-5
 
@@ -155,6 +160,40 @@ def test_a_vision_model_whose_file_transposes_the_experts(tmp_path):
     flipped = {name: t.mT if ".experts." in name else t for name, t in tensors.items()}
     for path in (tmp_path / "floats", write(tmp_path / "flipped", flipped, settings)):
         assert error(logits(exact(path)), logits(reference)) < CLOSE
+
+
+def test_ernie_keeps_two_modules_experts_in_one_list(tmp_path):
+    rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [6, 6, 4]}
+    text = COMMON | FAMILIES["ernie4_5_moe"] | {"moe_intermediate_size": [64, 32]}
+    vision = {"depth": 1, "hidden_size": 16, "num_heads": 2, "intermediate_size": 16}
+    config = AutoConfig.for_model(
+        "ernie4_5_vl_moe", text_config=text | {"rope_parameters": rope}, vision_config=vision
+    )
+    reference = AutoModelForImageTextToText.from_config(config)
+    reference.save_pretrained(tmp_path)
+    dequantize_experts(model := load_model(tmp_path))
+    torch.testing.assert_close(model.state_dict(), reference.state_dict(), rtol=0, atol=0)
+
+
+def test_a_large_stack_is_packed_in_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr("moeops.transformers._packing._LEAST_STEP", 1)
+    path, reference = convert(tmp_path, "gpt_oss", "mxfp4")
+    model = exact(path)
+    assert len(weights_of(model)) == 2 * 3 * EXPERTS
+    assert error(logits(model), logits(reference)) < CLOSE
+    save_experts(model, tmp_path / "experts")
+    load_experts(reference, tmp_path / "experts")
+    set_precision(reference, "exact")
+    assert torch.equal(logits(reference), logits(model))
+
+
+def test_a_name_is_looked_up_in_the_hubs_cache(tmp_path):
+    path, reference = convert(tmp_path, "mixtral", "awq", shards=2)
+    (snapshots := tmp_path / "models--someone--tiny/snapshots").mkdir(parents=True)
+    path.rename(snapshots / (commit := "a" * 40))
+    options = {"cache_dir": tmp_path, "revision": commit, "local_files_only": True}
+    model = exact("someone/tiny", model_class=type(reference), **options)
+    assert error(logits(model), logits(reference)) < CLOSE
 
 
 def test_a_zero_point_of_zero_survives_gptq_v2(tmp_path):

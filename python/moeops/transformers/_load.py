@@ -60,6 +60,8 @@ def load_model(
     for key, allowed in _FIXED.items():
         if (value := kwargs.pop(key, None)) not in allowed:
             raise ValueError(f"load_model runs moeops on the CPU, and cannot take {key}={value!r}")
+    if model_class is not None and not issubclass(model_class, transformers.PreTrainedModel):
+        raise TypeError(f"model_class is {model_class.__name__}, but must be a PreTrainedModel")
     name = os.fspath(name_or_folder)
     hub = {key: kwargs.pop(key) for key in _HUB if key in kwargs}
     gguf_file = kwargs.pop("gguf_file", None)
@@ -124,7 +126,10 @@ def _choose_class(model_class: Any, config: Any) -> tuple[Any, Any]:
         if model_class is None and type(config) in classes:
             model_class = classes[type(config)]
     if model_class is None:
-        raise ValueError(f"transformers has no language model for {type(config).__name__}")
+        raise ValueError(
+            f"transformers itself has no language model for {type(config).__name__}, and moeops "
+            "cannot run remote code. If one of its classes fits, pass that as model_class."
+        )
     if model_class.config_class is config.sub_configs.get("text_config"):
         config = config.get_text_config()
     return model_class, config

@@ -9,6 +9,7 @@ from transformers import core_model_loading as conversions
 from . import _families
 from ._mapped import CheckpointError
 from ._modules import ExpertsModule, projections
+from ._quantized import shapes_of
 
 # Quantizers that only know linear layers give each expert its own, whatever the family saves.
 _UNFUSED = (
@@ -32,6 +33,10 @@ class Place(NamedTuple):
     transposed: bool | None = False  # [K, N]. None: only if the shape calls for it.
     alternates: bool = False  # gate and up, by output
     joined: bool = False  # The experts follow each other along the first of two axes.
+
+
+def _last_number(key: str) -> int:
+    return int(re.findall(r"\.(\d+)\.", key)[-1])
 
 
 class Namer:
@@ -83,13 +88,20 @@ class Namer:
     def _converted(self, key: str, place: Place, pattern: str) -> Place:
         """Where the converter's operations would have copied the tensor."""
         converter = next(c for c in self._converters if pattern in c.source_patterns)
+        half = "up" if converter.source_patterns.index(pattern) else "gate"
         for step in converter.operations:
             match type(step).__name__, vars(step):
                 case "MergeModulelist", {"dim": 0}:
-                    place = place._replace(expert=int(re.findall(r"\.(\d+)\.", key)[-1]))
+                    place = place._replace(expert=_last_number(key))
                 case "Concatenate", {"dim": 1} if len(converter.source_patterns) == 2:
-                    field = ("gate", "up")[converter.source_patterns.index(pattern)]
-                    place = place._replace(field=field, alternates=False)
+                    place = place._replace(field=half, alternates=False)
+                case "ErnieFuseAndSplitTextVisionExperts", _:
+                    # One list holds the text's experts, and then as many for images.
+                    count, _, _ = shapes_of(self._modules[place.module])["down"]
+                    module, expert = place.module, _last_number(key)
+                    if expert >= count:
+                        module, expert = module.replace("text_moe", "vision_moe"), expert - count
+                    place = Place(module, "down" if place.field == "down" else half, expert)
                 case "Transpose", {"dim0": 1, "dim1": 2, "check_dims": by_shape}:
                     place = place._replace(transposed=None if by_shape else not place.transposed)
                 case "Interleave", {"dim": 1, "inverse": False}:
