@@ -2,7 +2,7 @@
 #ifndef MOE_KERNELS_AVX2_ISA_H
 #define MOE_KERNELS_AVX2_ISA_H
 
-#include <immintrin.h>
+#include "kernels/x86/intrinsics.h"
 
 #define VECTOR_BYTES 32
 #define VECTOR_REGISTER "x"
@@ -27,6 +27,17 @@ MOE_INLINE vi vi_set(int32_t value) {
 
 MOE_INLINE vf vf_fma(vf a, vf b, vf c) {
     return _mm256_fmadd_ps(a, b, c);
+}
+
+/* gcc would move the sums from register to register, and spill when all sixteen are in use. */
+#define HAS_ACCUMULATE 1
+MOE_INLINE vf vf_accumulate(vf sum, vf a, vf b) {
+#ifdef __clang__ /* which takes "m" wherever it may */
+    return vf_fma(a, b, sum);
+#else
+    __asm__("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "xm"(b));
+    return sum;
+#endif
 }
 
 MOE_INLINE vf vf_min(vf a, vf b) {

@@ -20,8 +20,8 @@ typedef struct stretch {
 } stretch;
 
 typedef struct scratch {
-    vf weights[DEPTH / LANES][COLUMNS];
-    vf totals[MOE_MATMUL_MAX_ROWS][COLUMNS];
+    vf weights[DEPTH / LANES * COLUMNS];
+    vf totals[MOE_MATMUL_MAX_ROWS * COLUMNS];
     stretch stretches[DEPTH / MOE_UNIT];
     int8_t edge[COLUMNS][DEPTH];
 } scratch;
@@ -56,7 +56,7 @@ MOE_INLINE void multiply_widening(int rows, const tile_source *from, const float
         vf weights = vf_load_f16(halves[c] + half);
         UNROLL
         for (int r = 0; r < rows; r++)
-            sums[r][c] = vf_fma(weights, vf_load(x[r] + i + half), sums[r][c]);
+            sums[r][c] = vf_accumulate(sums[r][c], weights, vf_load(x[r] + i + half));
     }
 }
 
@@ -74,7 +74,7 @@ MOE_INLINE void multiply_widened(int rows, const vf weights[COLUMNS], const floa
         HOLD_IN_REGISTER(column);
         UNROLL
         for (int r = 0; r < rows; r++)
-            sums[r][c] = vf_fma(column, inputs[r], sums[r][c]);
+            sums[r][c] = vf_accumulate(sums[r][c], column, inputs[r]);
     }
 }
 
@@ -85,57 +85,69 @@ MOE_INLINE void multiply_tile(int rows, bool widened, const moe_matmul_job *job,
     UNROLL
     for (int r = 0; r < rows; r++)
         x[r] = (const float *)job->rows[row + r] + from.first;
+    const vf *weights = memory->weights;
+    vf *totals = memory->totals + row * COLUMNS;
     const stretch *part = memory->stretches;
     for (int64_t i = 0; i < from.count; part++) {
         vf sums[DENSE_ROWS][COLUMNS] = {{{0}}};
-        const int64_t end = part->end;
         do {
             UNROLL
             for (int64_t j = 0; j < MOE_UNIT; j += widened ? LANES : STEP) {
                 if (widened)
-                    multiply_widened(rows, (memory->weights + (size_t)i / LANES)[j / LANES], x,
-                                     i + j, sums);
+                    multiply_widened(rows, weights + j / LANES * COLUMNS, x, i + j, sums);
                 else
                     multiply_widening(rows, &from, x, i + j, sums);
             }
-        } while ((i += MOE_UNIT) < end);
+            weights += MOE_UNIT / LANES * COLUMNS;
+            i += MOE_UNIT;
+            __asm__("" : "+r"(i)); /* or gcc would work out where the loop ends */
+        } while (i < part->end);
         UNROLL
-        for (int j = 0; j < COLUMNS * rows; j++) {
-            const int c = j / rows, r = j % rows;
-            vf *total = &memory->totals[row + r][c];
-            *total = vf_fma(sums[r][c], vf_set(part->scales[c]), *total);
+        for (int c = 0; c < COLUMNS; c++) {
+            const vf scale = vf_set(part->scales[c]);
+            UNROLL
+            for (int64_t r = 0; r < rows; r++)
+                totals[r * COLUMNS + c] = vf_fma(sums[r][c], scale, totals[r * COLUMNS + c]);
         }
     }
 }
 
 /* Meanwhile it prefetches the same inputs of the next columns. */
-static void fill_panel(scratch *memory, tile_source from, int64_t stride) {
-    for (int64_t i = 0; i < from.count; i += STEP) {
+static void fill_panel(vf *weights, tile_source from, int64_t stride) {
+    const int64_t ahead = moe_saturating_mul(COLUMNS, stride);
+    for (int64_t i = 0; i < from.count; i += MOE_UNIT) {
         UNROLL
-        for (int c = 0; c < COLUMNS; c++) {
-            _Alignas(VECTOR_BYTES) uint16_t halves[STEP];
-            store_halves(halves, from.columns[c] + i);
-            memory->weights[i / LANES][c] = vf_load_f16(halves);
-            memory->weights[i / LANES + 1][c] = vf_load_f16(halves + LANES);
+        for (int64_t j = 0; j < MOE_UNIT; j += STEP, weights += (int64_t)2 * COLUMNS) {
+            _Alignas(VECTOR_BYTES) uint16_t halves[COLUMNS][STEP];
+            UNROLL
+            for (int c = 0; c < COLUMNS; c++) {
+                if (j == 0)
+                    moe_prefetch(from.columns[c] + i, ahead);
+                store_halves(halves[c], from.columns[c] + i + j);
+                weights[c] = vf_load_f16(halves[c]);
+                weights[COLUMNS + c] = vf_load_f16(halves[c] + LANES);
+            }
         }
-        moe_prefetch(from.columns[i / STEP % COLUMNS] + i, moe_saturating_mul(COLUMNS, stride));
     }
 }
 
-static void multiply_panel(const moe_matmul_job *job, tile_source from) {
+static void multiply_few(const moe_matmul_job *job, const tile_source *from) {
+    const int64_t count = job->row_count;
     UNROLL
     for (int rows = 1; rows <= FEW_ROWS; rows++)
-        if (rows == job->row_count) {
-            multiply_tile(rows, false, job, 0, from);
-            return;
-        }
-    fill_panel(job->scratch, from, job->matrix->parts[MOE_PART_DATA].row_stride);
+        if (rows == count)
+            multiply_tile(rows, false, job, 0, *from);
+}
+
+static void multiply_many(const moe_matmul_job *job, const tile_source *from) {
+    fill_panel(((scratch *)job->scratch)->weights, *from,
+               job->matrix->parts[MOE_PART_DATA].row_stride);
     for (int64_t row = 0, count; row < job->row_count; row += count) {
         count = next_tile_rows(job->row_count - row, DENSE_ROWS);
         UNROLL
         for (int rows = 2; rows <= DENSE_ROWS; rows++)
             if (rows == count)
-                multiply_tile(rows, true, job, row, from);
+                multiply_tile(rows, true, job, row, *from);
     }
 }
 
@@ -164,7 +176,7 @@ static void multiply_columns(const moe_matmul_job *job, int64_t column, int64_t 
         columns[c] = (const int8_t *)moe_plane_byte(&matrix->parts[MOE_PART_DATA], n, 0);
         scales[c] = scaled ? moe_scales_from(matrix, n) : (moe_plane){&one, MOE_F32, 0, 0};
     }
-    memset(memory->totals, 0, (size_t)job->row_count * sizeof memory->totals[0]);
+    memset(memory->totals, 0, (size_t)job->row_count * sizeof(vf[COLUMNS]));
     for (int64_t first = 0; first < matrix->k; first += DEPTH) {
         tile_source from = {.first = first, .count = moe_min(DEPTH, matrix->k - first)};
         for (int c = 0; c < COLUMNS; c++) {
@@ -179,13 +191,17 @@ static void multiply_columns(const moe_matmul_job *job, int64_t column, int64_t 
         else
             list_stretches(scales[0].dtype, length, scales, &from, memory->stretches);
         from.count = moe_round_up(from.count, MOE_UNIT);
-        multiply_panel(job, from);
+        (job->row_count <= FEW_ROWS ? multiply_few : multiply_many)(job, &from);
     }
     for (int64_t r = 0; r < job->row_count; r++) {
         float sums[COLUMNS], *out = job->out + r * job->out_stride + column;
-        vf_store_sums(sums, memory->totals[r]);
-        for (int64_t c = 0; c < COLUMNS && column + c * span <= last; c++)
-            out[c * span] = sums[c] * SHRUNK;
+        vf totals[COLUMNS];
+        UNROLL
+        for (int c = 0; c < COLUMNS; c++)
+            totals[c] = memory->totals[r * COLUMNS + c] * SHRUNK;
+        vf_store_sums(span == 1 ? out : sums, totals);
+        for (int64_t c = 0; span > 1 && c < COLUMNS && column + c * span <= last; c++)
+            out[c * span] = sums[c];
     }
 }
 

@@ -169,7 +169,7 @@ static void run_panel(packed_kernels kernels, panel_multiplier *multiply, const 
         }
         if (p->factor == MOE_FACTOR_TENSOR)
             ISA_NAME(put_group_terms)
-            (job->matrix, job->first + column, place.inputs, &memory->panel);
+        (job->matrix, job->first + column, place.inputs, &memory->panel);
         multiply(f, job, &memory->panel, &place);
         place.upcoming = moe_hint_address(place.upcoming, place.upcoming_bytes);
     }

@@ -3,6 +3,7 @@
  *
  *   vf_set, vi_set                 one value in every lane
  *   vf_fma(a, b, c)                a * b + c, fused
+ *   vf_accumulate, with HAS_ACCUMULATE      optional: vf_fma in the register of its addend
  *   vf_min(a, b), vf_max           NaN where b is NaN
  *   vi_min, vi_max
  *   vi_round, vi_trunc, vi_floor   to integers; anything for values out of range
@@ -41,6 +42,12 @@
 MOE_INLINE int64_t next_tile_rows(int64_t left, int64_t most) {
     return left >= 2 * most ? most : left > most ? (left + 1) / 2 : left;
 }
+
+#ifndef HAS_ACCUMULATE
+MOE_INLINE vf vf_accumulate(vf sum, vf a, vf b) {
+    return vf_fma(a, b, sum);
+}
+#endif
 
 MOE_INLINE vi vi_load(const void *from) {
     vi v;

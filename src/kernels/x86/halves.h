@@ -2,7 +2,7 @@
 #ifndef MOE_KERNELS_X86_HALVES_H
 #define MOE_KERNELS_X86_HALVES_H
 
-#include <immintrin.h>
+#include "kernels/x86/intrinsics.h"
 
 #include "core/util.h"
 
