@@ -140,11 +140,11 @@ def _assemble(
     numbers = dict(json.loads(settings or "{}"))
     known = AXES.keys() if settings else _VERSION_1_FIELDS
     for name, format in dict(json.loads(metadata["moeops.formats"])).items():
-        data = tensors.pop(f"{name}.data")
-        fields: dict[str, Any] = {field: tensors.pop(f"{name}.{field}", None) for field in known}
-        if unknown := dict(numbers.get(name, {})).keys() - SETTINGS:
+        own = dict(numbers.get(name, {}))
+        if unknown := own.keys() - SETTINGS:
             raise ValueError(f"{name} has the unknown setting {min(unknown)}")
-        weights[name] = Weight(str(format), **fields | {"data": data}, **numbers.get(name, {}))
+        own |= {field: tensors.pop(f"{name}.{field}", None) for field in known - {"data"}}
+        weights[name] = Weight(str(format), tensors.pop(f"{name}.data"), **own)
         if weights[name].format == "packed":
             raise ValueError(f"{name} is packed, which is no format for a file")
         _check(name, weights[name])

@@ -16,6 +16,7 @@ from moeops import storage
 from package_support import FORMATS, both_libraries, random_weight
 
 VERSION_1 = Path(__file__).parent / "data" / "version1.safetensors"
+VERSION_2 = VERSION_1.with_name("version2.safetensors")
 
 
 def make_weights(format="wint2", seed=0):
@@ -51,6 +52,40 @@ def test_version_1_still_opens():
     assert weights["b"].bias.tolist() == [[1.5]]
     # Q8_0: d is -2, and the bytes count from -16 to 15.
     assert values["c"] == list(range(32, -32, -2))
+
+
+def test_version_2_still_opens():
+    """Never regenerate this file either."""
+    weights, notes = storage.load(VERSION_2)
+    assert notes == {"about": "version 2"}
+    values = {name: moeops.dequantize(w).tolist() for name, w in weights.items()}
+    # FP8: every byte is 0x40, or 2. The scales 3 and 5 are for groups of 3 inputs, not of 2.
+    assert values["a"] == [[6, 6, 6, 10]]
+    # INT4: q counts from 0 to 7, and the inputs alternate between (q - 1) * 2 and (q - 0) * 10.
+    assert values["b"] == [[-2, 10, 2, 30, 6, 50, 10, 70]]
+
+
+@pytest.mark.parametrize("prepare", [lambda w: w, moeops.pack], ids=["plain", "packed"])
+def test_groups_are_saved(path, prepare):
+    weights, _ = storage.load(VERSION_2)
+    storage.save(path, {name: prepare(weight) for name, weight in weights.items()})
+    loaded, _ = storage.load(path)
+    assert_same(loaded, weights)
+    assert loaded["a"].group_inputs == 3
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (b'inputs\\": 3', b'inputs\\": 2', "checksum does not match"),
+        (b"group_inputs", b"group_imputs", "a has the unknown setting group_imputs"),
+        (b'version":"2"', b'version":"1"', "a is not a valid weight.*scales is required"),
+    ],
+)
+def test_wrong_settings_are_refused(path, old, new, message):
+    path.write_bytes(VERSION_2.read_bytes().replace(old, new))
+    with pytest.raises(storage.StorageError, match=message):
+        storage.load(path, verify="checksum" in message)
 
 
 @pytest.mark.parametrize("format", ["wint2", "q4_0", "q8_0"])
@@ -164,7 +199,8 @@ def test_a_flipped_bit_in_any_byte_is_refused(path, bit):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (b'version":"1"', b'version":"2"', "version '2'.*newer moeops"),
+        (b'version":"1"', b'version":"3"', "version '3'.*newer moeops"),
+        (b'version":"1"', b'version":"2"', "lacks 'moeops.settings'"),
         (b"moeops.version", b"others.version", "not saved by moeops"),
         (b"moeops.formats", b"moeops.formatz", "lacks 'moeops.formats'"),
         (b"q4_0", b"q9_0", "b is not a valid weight"),
