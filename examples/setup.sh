@@ -70,14 +70,16 @@ quietly() {
     }
 }
 
+# Leaves out a backend that cannot run here, which builds sooner.
+backend_option() {
+    grep -qsw avx512_vnni /proc/cpuinfo && echo -DMOEOPS_AVX512=ON || echo -DMOEOPS_AVX512=OFF
+}
+
 # configure NAME CMAKE_OPTION...: sets up the folder $builds/build-NAME, and names it in $build.
-# Unless it is asked for, a new folder leaves out a backend that cannot run here, and builds sooner.
 configure() {
     build=$builds/build-$1
     local options=("${@:2}")
-    if [[ ! -f $build/CMakeCache.txt ]] && ! grep -qsw avx512_vnni /proc/cpuinfo; then
-        options=(-DMOEOPS_AVX512=OFF "${options[@]}")
-    fi
+    [[ -f $build/CMakeCache.txt ]] || options=("$(backend_option)" "${options[@]}")
     quietly cmake -S "$root" -B "$build" "${options[@]}"
 }
 
