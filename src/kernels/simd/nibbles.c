@@ -68,7 +68,7 @@ MOE_INLINE void decode_awq(const moe_packing *p, const moe_matrix *matrix, int64
                             inputs.begin * stride + column / MOE_WORD_NIBBLES;
     const int64_t count = inputs.end - inputs.begin;
     const int64_t second = LANES > MOE_WORD_NIBBLES && column + MOE_WORD_NIBBLES < matrix->n;
-    for (int64_t i = 0; column % (2 * MOE_CACHE_LINE) == 0 && i < count; i++)
+    for (int64_t i = 0; column % ((int64_t)2 * MOE_CACHE_LINE) == 0 && i < count; i++)
         moe_prefetch(words + i * stride, MOE_CACHE_LINE);
     for (int64_t first = 0; first < count; first += MOE_UNIT) {
         UNROLL
