@@ -7,7 +7,6 @@ import multiprocessing
 import re
 import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -26,18 +25,18 @@ def status(key):
 
 
 def run(path, config, ids):
-    """Memory is measured from after the imports to the end of the prompt."""
+    """The peaks leave out what the imports take."""
     transformers.logging.disable_progress_bar()
     transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
-    before, start = status("VmRSS"), time.perf_counter()
+    before = status("VmRSS")
     model = load_model(path, dtype=torch.float32, config=config if path.is_file() else None)
-    seconds = time.perf_counter() - start
+    loading = status("VmHWM") - before
     set_precision(model, "exact")
     with torch.no_grad():
         logits = model(ids, use_cache=False).logits
-    peak = status("VmHWM") - before
+    running = status("VmHWM") - before
     rest = sum(parameter.nbytes for parameter in model.parameters())
-    return logits.numpy(), peak, rest, seconds
+    return logits.numpy(), rest, loading, running
 
 
 def stored_bytes(path):
@@ -64,11 +63,11 @@ def main(folder, text, *ggufs):
 
     def report(label, path, expected):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            logits, peak, rest, seconds = pool.submit(run, path, config, ids).result()
+            logits, rest, loading, running = pool.submit(run, path, config, ids).result()
         logits, experts = torch.from_numpy(logits), stored_bytes(path)
         same = (logits.argmax(-1) == original.argmax(-1)).double().mean()
-        cells = [f"{size / 1e6:.0f}" for size in (experts, rest, peak)]
-        cells += [f"{(peak - rest) / experts:.2f}", f"{seconds:.0f}"]
+        cells = [f"{size / 1e6:.0f}" for size in (experts, rest, loading, running)]
+        cells.insert(3, f"{max(loading - rest, 0) / experts:.2f}")
         cells += ["" if expected is None else f"{error(logits, expected):.0e}", f"{same:.0%}"]
         print("|", " | ".join([label, *cells]), "|", flush=True)
 

@@ -1,6 +1,7 @@
 """Splits a safetensors checkpoint into its experts and the rest of the model."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -38,13 +39,19 @@ def split_checkpoint(
         sorter.add(key, place, weight, bias)
     files.release()
 
-    def decoder(key: str, weight: Weight) -> Callable[[], torch.Tensor]:
-        def decode() -> Any:
-            checked_shape(key, weight)
-            return dequantize(weight, dtype=model.config.dtype)
-
-        return decode
-
-    rest = {key: Deferred(tensor.clone, files) for key, tensor in tensors.items()}
-    rest |= {key: Deferred(decoder(key, weight), files) for key, weight in quantized.items()}
+    dtype = model.config.dtype
+    makers = {key: partial(_copy, tensor, dtype) for key, tensor in tensors.items()}
+    makers |= {key: partial(_decode, key, weight, dtype) for key, weight in quantized.items()}
+    rest = {key: Deferred(make, files) for key, make in makers.items()}
     return Split(sorter.finish(), rest, transforms)
+
+
+def _copy(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Widens at once, to save a second copy. Only transformers knows what it may narrow."""
+    widens = tensor.is_floating_point() and tensor.itemsize < dtype.itemsize
+    return tensor.to(dtype if widens else tensor.dtype, copy=True)
+
+
+def _decode(key: str, weight: Weight, dtype: torch.dtype) -> torch.Tensor:
+    checked_shape(key, weight)
+    return torch.as_tensor(dequantize(weight, dtype=dtype))
