@@ -43,7 +43,8 @@ static inline moe_plane moe_scales_from(const moe_matrix *matrix, int64_t column
     const int64_t outputs = matrix->groups.outputs;
     return matrix->groups.banded
                ? moe_banded_from(matrix, MOE_PART_SCALES, matrix->n, column)
-               : moe_rows_from(matrix, MOE_PART_SCALES, outputs > 1 ? column / outputs : column);
+               : moe_rows_from(matrix, MOE_PART_SCALES,
+                               outputs > 1 ? (uint32_t)column / (uint32_t)outputs : column);
 }
 
 /* Bytes from that column on, or words from the one that holds it. */

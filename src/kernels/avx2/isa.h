@@ -97,8 +97,10 @@ MOE_INLINE vi vi_load_i8(const void *from) {
     return (vi)_mm256_cvtepi8_epi32(_mm_loadu_si64(from));
 }
 
-MOE_INLINE vu16 vu16_load_i8(const void *from) {
-    return (vu16)_mm256_cvtepi8_epi16(_mm_loadu_si128(from));
+#define HAS_ALTERNATE_BYTES 1
+MOE_INLINE vu16 vu16_alternate_bytes(const void *from, int64_t odd) {
+    return (vu16)_mm256_maddubs_epi16(_mm256_set1_epi16(odd ? INT16_MIN : 128),
+                                      _mm256_loadu_si256(from));
 }
 
 MOE_INLINE vi vi_load_u16(const void *from) {

@@ -7,9 +7,13 @@
 #include "kernels/simd/vector.h"
 
 #define COLUMNS 4
-#define STEP (2 * LANES)
-#define DEPTH 1024 /* of a panel */
+#define UNIT_VECTORS (MOE_UNIT / LANES)
+#define DEPTH 512 /* of a panel */
 #define FEW_ROWS 3
+#define PREFETCH_BYTES 512
+
+/* Of so many panels, the stretches are kept for as long as the columns have the same scales. */
+#define KEPT_PANELS 16
 
 /* Weights are widened to this much less than they are. */
 #define SHRUNK 256
@@ -22,7 +26,8 @@ typedef struct stretch {
 typedef struct scratch {
     vf weights[DEPTH / LANES * COLUMNS];
     vf totals[MOE_MATMUL_MAX_ROWS * COLUMNS];
-    stretch stretches[DEPTH / MOE_UNIT];
+    stretch stretches[KEPT_PANELS][DEPTH / MOE_UNIT];
+    const void *listed_scales[COLUMNS];
     int8_t edge[COLUMNS][DEPTH];
 } scratch;
 
@@ -32,49 +37,78 @@ _Static_assert(sizeof(scratch) <= MOE_MATMUL_SCRATCH_BYTES, "the kernel's scratc
 typedef struct tile_source {
     const int8_t *columns[COLUMNS];
     int64_t first, count;
+    const stretch *stretches;
 } tile_source;
+
+typedef struct unit_halves {
+    _Alignas(VECTOR_BYTES) uint16_t bits[MOE_UNIT];
+} unit_halves;
+
+#ifdef HAS_ALTERNATE_BYTES
+#define ENCODING MOE_ENCODING_F32_FOR_BF16
+#define SHIFTED(from, part) vu16_alternate_bytes(from, part)
+#define PLACE_OF(v) ((v) % 2 * 2 + (v) / 2)
+#else
+#define ENCODING MOE_ENCODING_F32
+#define SHIFTED(from, part) (vu16_load_i8((from) + (part)*2 * LANES) << 7)
+#define PLACE_OF(v) (v)
+#endif
 
 /* The f16s with the same bits of exponent and mantissa. The sign is extended into the exponent's
  * top bit, which the carry of a NaN leaves set, and anything else clear. They go through memory,
  * from where widening them takes no shuffle. */
-MOE_INLINE void store_halves(uint16_t halves[STEP], const int8_t *from) {
-    vu16 bits = vu16_load_i8(from) << 7;
-    bits ^= (bits + 0x80) & 0x4000;
-    memcpy(halves, &bits, sizeof bits);
-    __asm__("" : "+m"(*(uint16_t(*)[STEP])halves));
+MOE_INLINE void store_halves(unit_halves *halves, const int8_t *from) {
+    UNROLL
+    for (int64_t part = 0; part < UNIT_VECTORS / 2; part++) {
+        vu16 bits = SHIFTED(from, part);
+        bits ^= (bits + 0x80) & 0x4000;
+        memcpy(halves->bits + part * 2 * LANES, &bits, sizeof bits);
+    }
+    __asm__("" : "+m"(*halves));
+}
+
+/* The weights that go with that vector of the unit's activations. */
+MOE_INLINE vf widen(const unit_halves *halves, int64_t v) {
+    return vf_load_f16(halves->bits + PLACE_OF(v) * LANES);
 }
 
 MOE_INLINE void multiply_widening(int rows, const tile_source *from, const float *const *x,
                                   int64_t i, vf sums[][COLUMNS]) {
-    _Alignas(VECTOR_BYTES) uint16_t halves[COLUMNS][STEP];
+    unit_halves halves[COLUMNS];
     UNROLL
-    for (int c = 0; c < COLUMNS; c++)
-        store_halves(halves[c], from->columns[c] + i);
+    for (int c = 0; c < COLUMNS; c++) {
+        __builtin_prefetch(moe_hint_address(from->columns[c] + i, PREFETCH_BYTES), 0, 3);
+        store_halves(&halves[c], from->columns[c] + i);
+    }
     UNROLL
-    for (int j = 0; j < 2 * COLUMNS; j++) {
-        const int64_t half = j / COLUMNS * LANES, c = j % COLUMNS;
-        vf weights = vf_load_f16(halves[c] + half);
+    for (int j = 0; j < UNIT_VECTORS * COLUMNS; j++) {
+        const int64_t v = j / COLUMNS, c = j % COLUMNS;
+        vf weights = widen(&halves[c], v);
         UNROLL
         for (int r = 0; r < rows; r++)
-            sums[r][c] = vf_accumulate(sums[r][c], weights, vf_load(x[r] + i + half));
+            sums[r][c] = vf_accumulate(sums[r][c], weights, vf_load(x[r] + i + v * LANES));
     }
 }
 
 MOE_INLINE void multiply_widened(int rows, const vf weights[COLUMNS], const float *const *x,
                                  int64_t i, vf sums[][COLUMNS]) {
+    /* The last row of a whole tile is an operand in memory, which leaves AVX2 a register. */
+    const int held = rows == DENSE_ROWS ? rows - 1 : rows;
     vf inputs[DENSE_ROWS];
     UNROLL
-    for (int r = 0; r < rows; r++) {
+    for (int r = 0; r < held; r++) {
         inputs[r] = vf_load(x[r] + i);
         HOLD_IN_REGISTER(inputs[r]);
     }
     UNROLL
     for (int c = 0; c < COLUMNS; c++) {
+        __asm__("" ::: "memory");
         vf column = weights[c];
         HOLD_IN_REGISTER(column);
         UNROLL
         for (int r = 0; r < rows; r++)
-            sums[r][c] = vf_accumulate(sums[r][c], column, inputs[r]);
+            sums[r][c] =
+                vf_accumulate(sums[r][c], column, r < held ? inputs[r] : vf_load(x[r] + i));
     }
 }
 
@@ -87,21 +121,21 @@ MOE_INLINE void multiply_tile(int rows, bool widened, const moe_matmul_job *job,
         x[r] = (const float *)job->rows[row + r] + from.first;
     const vf *weights = memory->weights;
     vf *totals = memory->totals + row * COLUMNS;
-    const stretch *part = memory->stretches;
+    const stretch *part = from.stretches;
     for (int64_t i = 0; i < from.count; part++) {
         vf sums[DENSE_ROWS][COLUMNS] = {{{0}}};
         do {
+            if (!widened)
+                multiply_widening(rows, &from, x, i, sums);
             UNROLL
-            for (int64_t j = 0; j < MOE_UNIT; j += widened ? LANES : STEP) {
+            for (int64_t v = 0; v < UNIT_VECTORS; v++)
                 if (widened)
-                    multiply_widened(rows, weights + j / LANES * COLUMNS, x, i + j, sums);
-                else
-                    multiply_widening(rows, &from, x, i + j, sums);
-            }
-            weights += MOE_UNIT / LANES * COLUMNS;
+                    multiply_widened(rows, weights + v * COLUMNS, x, i + v * LANES, sums);
+            weights += UNIT_VECTORS * COLUMNS;
             i += MOE_UNIT;
             __asm__("" : "+r"(i)); /* or gcc would work out where the loop ends */
         } while (i < part->end);
+        __asm__("" : "+r"(totals)); /* or keep an address for each total */
         UNROLL
         for (int c = 0; c < COLUMNS; c++) {
             const vf scale = vf_set(part->scales[c]);
@@ -115,19 +149,16 @@ MOE_INLINE void multiply_tile(int rows, bool widened, const moe_matmul_job *job,
 /* Meanwhile it prefetches the same inputs of the next columns. */
 static void fill_panel(vf *weights, tile_source from, int64_t stride) {
     const int64_t ahead = moe_saturating_mul(COLUMNS, stride);
-    for (int64_t i = 0; i < from.count; i += MOE_UNIT) {
+    for (int64_t i = 0; i < from.count; i += MOE_UNIT, weights += UNIT_VECTORS * COLUMNS) {
+        unit_halves halves[COLUMNS];
         UNROLL
-        for (int64_t j = 0; j < MOE_UNIT; j += STEP, weights += (int64_t)2 * COLUMNS) {
-            _Alignas(VECTOR_BYTES) uint16_t halves[COLUMNS][STEP];
-            UNROLL
-            for (int c = 0; c < COLUMNS; c++) {
-                if (j == 0)
-                    moe_prefetch(from.columns[c] + i, ahead);
-                store_halves(halves[c], from.columns[c] + i + j);
-                weights[c] = vf_load_f16(halves[c]);
-                weights[COLUMNS + c] = vf_load_f16(halves[c] + LANES);
-            }
+        for (int c = 0; c < COLUMNS; c++) {
+            moe_prefetch(from.columns[c] + i, ahead);
+            store_halves(&halves[c], from.columns[c] + i);
         }
+        UNROLL
+        for (int j = 0; j < UNIT_VECTORS * COLUMNS; j++)
+            weights[j] = widen(&halves[j % COLUMNS], j / COLUMNS);
     }
 }
 
@@ -151,14 +182,13 @@ static void multiply_many(const moe_matmul_job *job, const tile_source *from) {
     }
 }
 
-MOE_INLINE void list_stretches(moe_dtype dtype, int64_t length, const moe_plane scales[COLUMNS],
-                               const tile_source *from, stretch *part) {
-    int64_t group = (uint32_t)from->first / (uint32_t)length;
-    for (int64_t end = 0; end < from->count; group++, part++) {
-        part->end = end = moe_min((group + 1) * length - from->first, from->count);
-        UNROLL
+static void list_stretches(int64_t length, const moe_plane scales[COLUMNS], moe_range inputs,
+                           stretch *part) {
+    for (int64_t group = inputs.begin / length; group * length < inputs.end; group++, part++) {
+        part->end = moe_min((group + 1) * length, inputs.end) - inputs.begin;
         for (int c = 0; c < COLUMNS; c++)
-            part->scales[c] = moe_load_scale(dtype, scales[c].data, group * scales[0].stride);
+            part->scales[c] =
+                moe_load_scale(scales[c].dtype, scales[c].data, group * scales[c].stride);
     }
 }
 
@@ -171,14 +201,19 @@ static void multiply_columns(const moe_matmul_job *job, int64_t column, int64_t 
     scratch *memory = job->scratch;
     const int8_t *columns[COLUMNS];
     moe_plane scales[COLUMNS];
+    bool listed = matrix->k <= (int64_t)KEPT_PANELS * DEPTH;
     for (int c = 0; c < COLUMNS; c++) {
         const int64_t n = job->first + moe_min(column + c * span, last);
         columns[c] = (const int8_t *)moe_plane_byte(&matrix->parts[MOE_PART_DATA], n, 0);
         scales[c] = scaled ? moe_scales_from(matrix, n) : (moe_plane){&one, MOE_F32, 0, 0};
+        listed &= memory->listed_scales[c] == scales[c].data;
+        memory->listed_scales[c] = scales[c].data;
     }
     memset(memory->totals, 0, (size_t)job->row_count * sizeof(vf[COLUMNS]));
     for (int64_t first = 0; first < matrix->k; first += DEPTH) {
-        tile_source from = {.first = first, .count = moe_min(DEPTH, matrix->k - first)};
+        stretch *stretches = memory->stretches[(size_t)first / DEPTH % KEPT_PANELS];
+        tile_source from = {
+            .first = first, .count = moe_min(DEPTH, matrix->k - first), .stretches = stretches};
         for (int c = 0; c < COLUMNS; c++) {
             from.columns[c] = columns[c] + first;
             if (from.count % MOE_UNIT == 0)
@@ -186,10 +221,8 @@ static void multiply_columns(const moe_matmul_job *job, int64_t column, int64_t 
             memset(memory->edge[c], 0, sizeof memory->edge[c]);
             from.columns[c] = memcpy(memory->edge[c], from.columns[c], (size_t)from.count);
         }
-        if (scales[0].dtype == MOE_F32)
-            list_stretches(MOE_F32, length, scales, &from, memory->stretches);
-        else
-            list_stretches(scales[0].dtype, length, scales, &from, memory->stretches);
+        if (!listed)
+            list_stretches(length, scales, (moe_range){first, first + from.count}, stretches);
         from.count = moe_round_up(from.count, MOE_UNIT);
         (job->row_count <= FEW_ROWS ? multiply_few : multiply_many)(job, &from);
     }
@@ -209,11 +242,12 @@ static void multiply_columns(const moe_matmul_job *job, int64_t column, int64_t 
 static void run(const moe_matmul_job *job) {
     const int64_t tiles = moe_ceil_div(job->columns, COLUMNS);
     const bool streams = job->row_count <= FEW_ROWS;
+    memset(((scratch *)job->scratch)->listed_scales, 0, sizeof(const void *[COLUMNS]));
     for (int64_t tile = 0; tile < tiles; tile++)
         multiply_columns(job, streams ? tile : tile * COLUMNS, streams ? tiles : 1);
 }
 
 void ISA_NAME(install_fp8)(moe_kernels *kernels) {
     for (int precision = 0; precision < MOE_PRECISION_COUNT; precision++)
-        kernels->matmul[precision][MOE_LAYOUT_FP8] = (moe_matmul){MOE_ENCODING_F32, run};
+        kernels->matmul[precision][MOE_LAYOUT_FP8] = (moe_matmul){ENCODING, run};
 }

@@ -12,7 +12,8 @@
  *   vf_swap_pairs                  lanes 1, 0, 3, 2, ...
  *   vi_load_u8, vi_load_i8, vi_load_u16, vf_load_f16   LANES contiguous elements, widened
  *   vi_store_u8, vi_store_u16, vf_store_f16   the reverse, for lanes that fit
- *   vu16_load_i8                   2 LANES signed bytes, widened to 16 bits
+ *   vu16_load_i8                   2 LANES signed bytes, widened to 16 bits; or in its place,
+ *   vu16_alternate_bytes, with HAS_ALTERNATE_BYTES   the even or odd of 32 such, times 128
  *   vi_stream, stream_fence        an aligned store past the cache, and the wait for such stores
  *   vu16_join(low, high)           each 16-bit lane's low byte from one, its high from the other
  *   vu_join(low, high)             the same for the halves of 32-bit lanes
