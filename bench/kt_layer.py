@@ -13,7 +13,7 @@ import torch
 from kt_kernel import kt_kernel_ext
 
 HIDDEN, WIDTH, EXPERTS, TOP_K = 2048, 768, 128, 8
-TOKENS, ROUNDS = (1, 32, 512), 5
+CALLS = {1: 101, 32: 5, 512: 1}  # for each number of tokens
 
 Layer = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
 
@@ -56,7 +56,7 @@ def random_weight(format: str, n: int, k: int) -> tuple[moeops.Weight, torch.Ten
 def kt_layer(pool: Any, kernel: Any, layout: Layout, weights: dict[str, Any]) -> Layer:
     on_gpu, order = torch.zeros(EXPERTS, dtype=torch.bool), torch.arange(EXPERTS)
     config = kt_kernel_ext.moe.MOEConfig(EXPERTS, TOP_K, HIDDEN, WIDTH, on_gpu.data_ptr())
-    config.pool, config.max_len = pool.backend_, max(TOKENS)
+    config.pool, config.max_len = pool.backend_, max(CALLS)
     config.quant_config.bits, config.quant_config.group_size = layout.bits, layout.group
     config.quant_config.zero_point = False
     for name, (weight, scales) in weights.items():
@@ -81,7 +81,7 @@ def kt_layer(pool: Any, kernel: Any, layout: Layout, weights: dict[str, Any]) ->
 def milliseconds(layers: list[Layer], tokens: int) -> list[float]:
     """The median of each. They take turns on the same calls, and must agree."""
     times: list[list[float]] = [[] for _ in layers]
-    for _ in range(ROUNDS * max(16 // tokens, 1)):
+    for _ in range(CALLS[tokens]):
         gates, ids = torch.rand(tokens, EXPERTS).topk(TOP_K)
         x, outputs = torch.randn(tokens, HIDDEN).bfloat16(), []
         for layer, own in zip(layers, times, strict=True):
@@ -102,7 +102,7 @@ def compare(pool: Any, format: str, layout: Layout) -> None:
     kernels = filter(None, (getattr(kt_kernel_ext.moe, name, None) for name in layout.kernels))
     layers: list[Layer] = [lambda *inputs: moeops.layer(experts, *inputs)]
     layers += [kt_layer(pool, kernel, layout, weights) for kernel in kernels]
-    for tokens in TOKENS:
+    for tokens in CALLS:
         ours, *theirs = milliseconds(layers, tokens)
         print(
             f"{format:5} T = {tokens:3}: moeops {ours:7.2f} ms, kt-kernel {min(theirs):8.2f} ms, "
