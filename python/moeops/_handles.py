@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +19,9 @@ class Handle:
     def __init__(self, owner: object) -> None:
         number = next(_numbers)
         self.owner = weakref.ref(owner)
-        self.number = _wrap(number)
+        # If the owner is made in a compiled function, tracing would cut the number to 32 bits.
+        disable = getattr(sys.modules.get("torch._dynamo"), "disable", None)
+        self.number = (disable(_wrap) if disable and _wrap is not int else _wrap)(number)
         _handles[number] = self
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -81,6 +81,17 @@ def test_one_graph_serves_any_experts(mode):
     assert counter.frame_count == 1
 
 
+@pytest.mark.filterwarnings("ignore:Dynamo")
+def test_experts_may_be_made_inside_a_function_whose_graph_may_break():
+    def run(x, down):
+        experts = moeops.Experts(moeops.Bank(up=x[None], down=down), activation="relu2")
+        return moeops.layer(experts, x, torch.tensor([[0]]))
+
+    fast = torch.compile(run, backend="aot_eager")
+    for value in (1.0, 2.0, 3.0):
+        assert fast(torch.ones(1, 1), torch.full((1, 1, 1), value)).item() == value
+
+
 def test_every_option_and_any_number_of_tokens():
     experts, expert_map = make_experts(), torch.tensor([3, -1, 0, 1])
 

@@ -196,6 +196,40 @@ def test_a_name_is_looked_up_in_the_hubs_cache(tmp_path):
     assert error(logits(model), logits(reference)) < CLOSE
 
 
+@pytest.mark.parametrize("options", [{}, {"trust_remote_code": True}])
+@pytest.mark.parametrize("kind", ["deepseek_v3", "kimi_k2"])
+def test_transformers_own_class_stands_in_for_remote_code(tmp_path, kind, options):
+    path, reference = convert(tmp_path, "deepseek_v3", "int4")
+    tensors, config = read(path)
+    remote = {"model_type": kind, "auto_map": {"AutoConfig": "absent.DeepseekV3Config"}}
+    path = write(tmp_path / "remote", tensors, config | remote)
+    model = exact(path, attn_implementation="eager", use_cache=False, **options)
+    assert (model.config._attn_implementation, model.config.use_cache) == ("eager", False)
+    assert error(logits(model), logits(reference)) < CLOSE
+
+
+def test_fbgemm_keeps_llama4s_scales_for_down_the_other_way_round(tmp_path):
+    tensors, config = floats(tmp_path, "llama4_text")
+    stored = dict(tensors)
+    for name in [name for name in tensors if ".experts." in name]:
+        scales = tensors[name].abs().amax(1, keepdim=True) / 448
+        stored[name] = (tensors[name] / scales).to(torch.float8_e4m3fn)
+        stored[f"{name}_scale"] = scales.mT if "down" in name else scales
+        tensors[name] = stored[name].float() * scales
+    model = exact(write(tmp_path / "stored", stored, config, {"quant_method": "fbgemm_fp8"}))
+    assert error(logits(model), logits(stock(tmp_path, tensors, config))) < CLOSE
+
+
+@pytest.mark.parametrize("banks", ["one", "many"])
+def test_a_modules_name_may_end_like_a_banks(tmp_path, banks):
+    model = load_model(convert(tmp_path, "granitemoe" if banks == "one" else "mixtral", "int4")[0])
+    modules = torch.nn.ModuleList(m for m in model.modules() if hasattr(m, "moeops_weights"))
+    expected = logits(model)
+    save_experts(modules, tmp_path / "experts")
+    load_experts(modules, tmp_path / "experts", pack=True)
+    assert torch.equal(logits(model), expected)
+
+
 def test_a_zero_point_of_zero_survives_gptq_v2(tmp_path):
     tensors, config = floats(tmp_path, "mixtral")
     for name, tensor in tensors.items():
@@ -205,6 +239,15 @@ def test_a_zero_point_of_zero_survives_gptq_v2(tmp_path):
     assert not (stored["model.layers.0.self_attn.v_proj.qzeros"][:, 0] & 15).any()
     model = exact(write(tmp_path / "stored", stored, config, layout.config))
     assert error(logits(model), logits(stock(tmp_path, values, config))) < CLOSE
+
+
+def test_unaligned_tensors_are_copied(tmp_path):
+    make_model("mixtral", "eager", intermediate_size=256).save_pretrained(tmp_path)
+    expected = logits(exact(tmp_path))
+    data = (file := tmp_path / "model.safetensors").read_bytes()
+    end = 8 + int.from_bytes(data[:8], "little")
+    file.write_bytes((end - 7).to_bytes(8, "little") + data[8:end] + b" " + data[end:])
+    assert torch.equal(logits(exact(tmp_path)), expected)
 
 
 def test_pytorchs_own_files_load_too(tmp_path):

@@ -27,6 +27,8 @@ def mixtral(tmp_path_factory):
         (GPTQ | {"pack_dtype": "int16"}, "gptq packed in int16"),
         (AWQ | {"version": "GEMV"}, "awq in the format gemv"),
         ({"load_in_4bit": True}, "bitsandbytes"),
+        ({"bits": 4, "group_size": 64}, "MLX"),
+        ({"kind": "new"}, "no quant_method"),
         ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, "modelopt NVFP4"),
         (compressed("nvfp4-pack-quantized", "float", 4), "nvfp4-pack-quantized"),
         (compressed("pack-quantized", "int", 8), "pack-quantized with int8"),
@@ -68,6 +70,8 @@ def fifth_expert(tensors):
         ("gptq", changed(f"{EXPERT}.w1.scales", lambda s: s[:, :8]), "w1.weight is not valid GPTQ"),
         ("gptq", changed(f"{QUERY}.scales", lambda s: s[:, :8]), "q_proj.weight is not valid GPTQ"),
         ("gptq", changed(f"{EXPERT}.w2.bias", lambda _: torch.ones(64)), "has a bias"),
+        ("fp8", changed(f"{EXPERT}.w2.pre_quant_scale", lambda _: torch.ones(128)), "pre_quant"),
+        ("fp8", changed(f"{EXPERT}.w2.weight", lambda w: w.half()), "scale_inv, which it would"),
         ("fp8", changed(f"{EXPERT}.w2.weight", lambda w: w[:32]), r"FP8 .* \(1, 32, 128\)"),
         ("fp8", changed(f"{QUERY}.weight", lambda w: w.view(torch.float8_e5m2)), "E5M2"),
         ("fp8", changed(f"{QUERY}.weight", lambda w: w.view(torch.int8)), "INT8"),
@@ -89,6 +93,13 @@ def test_gptq_and_awq_are_not_guessed(tmp_path, mixtral):
     tensors, _ = quantize_all(mixtral[0], LAYOUTS["awq"])
     with pytest.raises(CheckpointError, match="GPTQ or AWQ, but no quantization_config"):
         load_model(write(tmp_path, tensors, mixtral[1]))
+
+
+@pytest.mark.parametrize("options", [{}, {"trust_remote_code": True}])
+def test_remote_code_is_refused_without_being_run(tmp_path, mixtral, options):
+    remote = {"model_type": "novel", "auto_map": {"AutoConfig": "absent.NovelConfig"}}
+    with pytest.raises(ValueError, match="no language model for novel"):
+        load_model(write(tmp_path, mixtral[0], mixtral[1] | remote), **options)
 
 
 def test_a_shard_that_is_short_or_missing_is_named(tmp_path, mixtral):

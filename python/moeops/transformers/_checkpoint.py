@@ -15,7 +15,7 @@ from ._layouts import checked_shape, take_quantized
 from ._mapped import MappedFiles
 from ._modules import ExpertsModule
 from ._naming import Namer
-from ._scheme import Scheme
+from ._scheme import Scheme, unsupported
 
 
 def split_checkpoint(
@@ -29,6 +29,7 @@ def split_checkpoint(
     tensors = files.read_shards(paths)
     quantized = take_quantized(tensors, scheme)
     namer, sorter = Namer(model, modules, transforms), Sorter(modules)
+    stems = set()
     # Some renamings depend on the order in which transformers shows them the names.
     for key in sorted([*tensors, *quantized], key=dot_natural_key):
         if key.endswith("bias") or not (place := namer.place(key)):
@@ -37,6 +38,11 @@ def split_checkpoint(
         stem = key.removesuffix(".weight")
         bias = tensors.pop(f"{key}_bias" if stem == key else f"{stem}.bias", None)
         sorter.add(key, place, weight, bias)
+        stems.add(stem)
+    for key in tensors:
+        owner = key.rpartition(".")[0]
+        if owner in stems or key.partition("_scale")[0] in stems:
+            raise unsupported(f"{scheme.name} with {key}, which it would ignore")
     files.release()
 
     dtype = model.config.dtype

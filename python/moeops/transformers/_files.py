@@ -1,7 +1,6 @@
 """Saves a model's quantized experts, and loads them into a model."""
 
 import os
-import re
 
 import torch
 
@@ -11,8 +10,6 @@ from ._modules import ExpertsModule, adapted, find_experts
 from ._packing import packed
 from ._quantize import check_runnable, install
 from ._quantized import QuantizedWeights, misfit, origin_of, quantized_weights
-
-_NAME = re.compile(r"(?P<module>.*?)\.(?P<key>(?:\d+\.)?\w+)")
 
 
 def save_experts(model: torch.nn.Module, path: str | os.PathLike[str]) -> None:
@@ -62,9 +59,13 @@ def _read(
 
     owned: dict[str, dict[str, Weight]] = {name: {} for name in modules}
     for name in weights:
-        if not (found := _NAME.fullmatch(name)) or found["module"] not in modules:
+        owner = name.rpartition(".")[0]
+        outer, _, bank = owner.rpartition(".")
+        if owner not in modules and bank.isdecimal():
+            owner = outer
+        if owner not in modules:
             raise mismatch(f"the model has no {name}")
-        owned[found["module"]][found["key"]] = weights[name]
+        owned[owner][name.removeprefix(f"{owner}.")] = weights[name]
     if lacking := [name for name in modules if not owned[name]]:
         raise mismatch(f"it lacks {lacking[0]}")
     new = {}

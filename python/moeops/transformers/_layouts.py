@@ -11,7 +11,15 @@ from ._scheme import Scheme, unsupported
 
 _BYTES = (torch.float8_e4m3fn, torch.float8_e5m2, torch.int8, torch.uint8)
 # For activations, which moeops rounds in its own way or not at all.
-_UNUSED = ("input_scale", "input_scale_ub", "input_zero_point", "activation_scale", "qscale_act")
+_UNUSED = (
+    "activation_scale",
+    "input_scale",
+    "input_scale_ub",
+    "input_zero_point",
+    "output_scale",
+    "output_zero_point",
+    "qscale_act",
+)
 
 Tensors = dict[str, torch.Tensor]
 
@@ -133,6 +141,8 @@ def _scaled_bytes(tensors: Tensors, name: str, scheme: Scheme) -> Weight:
         scales = scales.reshape(()).expand(*data.shape[:-2], 1, 1)
     while scales.ndim < data.ndim:  # one for each expert, or each row
         scales = scales.unsqueeze(-1)
+    if scheme.name == "fbgemm_fp8" and name.endswith("down_proj") and scales.shape[-2:] == (k, 1):
+        scales = scales.mT  # Llama 4's is [E, I, H], and yet its outputs' scales are [E, H, 1].
     group = _group(scheme, n, k, scales.shape[-2:])
     return Weight(
         "fp8",

@@ -41,6 +41,8 @@ _FIXED: dict[str, tuple[object, ...]] = {
     "quantization_config": (None,),
     "state_dict": (None,),
 }
+# Published as remote code, which is that of another family.
+_SAME_AS = {"kimi_k2": "deepseek_v3"}
 
 
 @torch.inference_mode(False)  # the model must work outside it too
@@ -69,6 +71,7 @@ def load_model(
         name, gguf_file = str(Path(name).parent), name
     elif gguf_file is not None:
         gguf_file = cached_file(name, os.fspath(gguf_file), **hub)
+    kwargs.pop("trust_remote_code", None)  # Model cards ask for it, but only stock classes can run.
     wants_report = kwargs.pop("output_loading_info", False)
     config, kwargs = _read_config(name, gguf_file, model_class, hub, kwargs)
     scheme = read_scheme(_take_quantization(config))
@@ -103,11 +106,28 @@ def _read_config(
     dtypes = {key: kwargs.pop(key) for key in ("dtype", "torch_dtype") if key in kwargs}
     if source is None and gguf_file:
         return read_gguf_config(gguf_file, kwargs), kwargs | dtypes
-    reader = model_class.config_class if model_class else transformers.AutoConfig
-    config, rest = reader.from_pretrained(
-        source or name, return_unused_kwargs=True, **hub, **kwargs
-    )
+    source = source or name
+    settings, _ = transformers.PreTrainedConfig.get_config_dict(source, **hub)
+    kind = settings.get("model_type")
+    kwargs = kwargs | {"return_unused_kwargs": True}
+    if model_class is not None:
+        config, rest = model_class.config_class.from_pretrained(source, **hub, **kwargs)
+    elif kind is None or kind in transformers.CONFIG_MAPPING:
+        kwargs |= {"trust_remote_code": False, **hub}
+        config, rest = transformers.AutoConfig.from_pretrained(source, **kwargs)
+    elif same := _SAME_AS.get(kind):
+        settings["model_type"] = same
+        config, rest = transformers.CONFIG_MAPPING[same].from_dict(settings, **kwargs)
+    else:
+        raise _no_class(kind)
     return config, {k: v for k, v in rest.items() if k not in _HUB} | dtypes
+
+
+def _no_class(kind: str) -> ValueError:
+    return ValueError(
+        f"transformers itself has no language model for {kind}, and moeops cannot run remote "
+        "code. If one of its classes fits, pass that as model_class."
+    )
 
 
 def _take_quantization(config: Any) -> Mapping[str, Any] | None:
@@ -119,6 +139,9 @@ def _take_quantization(config: Any) -> Mapping[str, Any] | None:
 
 
 def _choose_class(model_class: Any, config: Any) -> tuple[Any, Any]:
+    # The mappings go by a class's name, which remote code may share with transformers.
+    if type(config).__module__.startswith("transformers_modules."):
+        raise ValueError("moeops cannot run remote code: load config without trust_remote_code")
     for classes in (
         transformers.MODEL_FOR_CAUSAL_LM_MAPPING,
         transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
@@ -126,10 +149,7 @@ def _choose_class(model_class: Any, config: Any) -> tuple[Any, Any]:
         if model_class is None and type(config) in classes:
             model_class = classes[type(config)]
     if model_class is None:
-        raise ValueError(
-            f"transformers itself has no language model for {type(config).__name__}, and moeops "
-            "cannot run remote code. If one of its classes fits, pass that as model_class."
-        )
+        raise _no_class(type(config).__name__)
     if model_class.config_class is config.sub_configs.get("text_config"):
         config = config.get_text_config()
     return model_class, config

@@ -46,6 +46,9 @@ def read_scheme(config: Mapping[str, Any] | None) -> Scheme:
             return _four_bits(method, config, ("gemm",))._replace(name=method)
         case "compressed-tensors":
             return _compressed_tensors(config)
+        case "none":
+            is_mlx = config.keys() >= {"bits", "group_size"} and "desc_act" not in config
+            raise unsupported("MLX" if is_mlx else "whose quantization_config has no quant_method")
     raise unsupported(" ".join(filter(None, (method, config.get("quant_algo")))))
 
 
