@@ -3,7 +3,7 @@
 #include <float.h>
 #include <string.h>
 
-#define KEYS(...) ((const char *const[]){__VA_ARGS__, NULL})
+#include "checkpoint/words.h"
 
 /* The config and the parts that are nested in it, outermost first. */
 typedef struct scopes {
@@ -71,6 +71,9 @@ static bool read_count(const scopes *in, const char *const *keys, int32_t *count
 static bool read_real(const scopes *in, const char *const *keys, float *real) {
     const char *key = *keys;
     const json_t *value = look_up_for_layer(in, keys, &key);
+    if (json_object_get(value,
+                        "__float__")) /* how transformers writes infinity, which is no limit */
+        value = NULL;
     double number = json_number_value(value);
     if (value && (!json_is_number(value) || number < 0 || number > FLT_MAX))
         return FAIL(in->why, "%s in config.json must be a number from 0 to %g", key, FLT_MAX);
@@ -101,18 +104,18 @@ void config_assume_gpt_oss(model_config *config) {
 
 static bool read_activation(const scopes *in, model_config *config) {
     json_t *named = look_up(in,
-                            KEYS("mlp_hidden_act", "hidden_activation", "hidden_act", "ffn_act_fn",
-                                 "activation_function", "dense_act_fn"),
+                            WORDS("mlp_hidden_act", "hidden_activation", "hidden_act", "ffn_act_fn",
+                                  "activation_function", "dense_act_fn"),
                             NULL);
     config->activation =
         json_string_value(json_is_object(named) ? json_object_get(named, "name") : named);
-    if (look_up(in, KEYS("mlp_gate_softcap", "mlp_up_softcap"), NULL))
+    if (look_up(in, WORDS("mlp_gate_softcap", "mlp_up_softcap"), NULL))
         config->activation = "soft-capped silu";
 
     float limit_after;
-    if (!read_real(in, KEYS("swiglu_alpha"), &config->alpha) ||
-        !read_real(in, KEYS("swiglu_limit"), &config->limit) ||
-        !read_real(in, KEYS("swiglu_limits", "expert_swiglu_limit_list"), &limit_after))
+    if (!read_real(in, WORDS("swiglu_alpha"), &config->alpha) ||
+        !read_real(in, WORDS("swiglu_limit"), &config->limit) ||
+        !read_real(in, WORDS("swiglu_limits", "expert_swiglu_limit_list"), &limit_after))
         return false;
     config->limit_after = limit_after > 0;
     if (config->limit_after)
@@ -143,20 +146,33 @@ static json_t *find_scheme(json_t *schemes) {
     return found;
 }
 
+/* GPTQ has two keys, and plain "gptq" under one is only a default. Its `version` is the tool's. */
+static const char *read_variant(const scopes *in, const char *method) {
+    if (method && strcmp(method, "awq") == 0)
+        return read_text(in, WORDS("version", "checkpoint_format", "format"));
+    const char *first = read_text(in, WORDS("checkpoint_format"));
+    const char *second = read_text(in, WORDS("format"));
+    return first && (!second || strcmp(first, "gptq") != 0) ? first : second;
+}
+
 static bool read_quantization(const scopes *model, quantization *q) {
-    json_t *json = look_up(model, KEYS("quantization_config", "compression_config"), NULL);
+    json_t *json = look_up(model, WORDS("quantization_config", "compression_config"), NULL);
     json_t *scheme = find_scheme(json_object_get(json, "config_groups"));
     scopes in = {{json, scheme, json_object_get(scheme, "weights")}, 3, 0, model->why};
-    q->method = read_text(&in, KEYS("quant_method"));
-    q->variant = read_text(&in, KEYS("checkpoint_format", "version", "format"));
-    if (!read_count(&in, KEYS("bits", "w_bit", "num_bits"), &q->bits))
+    q->method = read_text(&in, WORDS("quant_method"));
+    q->variant = read_variant(&in, q->method);
+    q->has_zeros = json_is_false(look_up(&in, WORDS("symmetric"), NULL));
+    q->has_order = json_is_true(look_up(&in, WORDS("desc_act"), NULL));
+    q->rotated = read_text(&in, WORDS("rotation")) ||
+                 json_object_size(look_up(&in, WORDS("transform_config"), NULL)) > 0;
+    if (!read_count(&in, WORDS("bits", "w_bit", "num_bits"), &q->bits))
         return false;
     const char *key = "";
-    const json_t *block = look_up(&in, KEYS("weight_block_size", "block_structure"), &key);
+    const json_t *block = look_up(&in, WORDS("weight_block_size", "block_structure"), &key);
     if (json_is_array(block))
         return to_count(json_array_get(block, 0), key, &q->group_outputs, in.why) &&
                to_count(json_array_get(block, 1), key, &q->group_inputs, in.why);
-    const json_t *group = look_up(&in, KEYS("group_size", "q_group_size"), &key);
+    const json_t *group = look_up(&in, WORDS("group_size", "q_group_size"), &key);
     bool whole_rows = json_number_value(group) == -1;
     return whole_rows || to_count(group, key, &q->group_inputs, in.why);
 }
@@ -167,12 +183,13 @@ bool config_read(json_t *json, int32_t layer, model_config *config, problem *why
                              .weigh_inputs = is_model(&in, "llama4"),
                              .transposed = is_model(&in, "ergo")};
     return read_count(
-               &in, KEYS("n_routed_experts", "num_local_experts", "num_experts", "moe_num_experts"),
+               &in,
+               WORDS("n_routed_experts", "num_local_experts", "num_experts", "moe_num_experts"),
                &config->experts) &&
            read_count(&in,
-                      KEYS("num_experts_per_tok", "num_experts_per_token", "experts_per_token",
-                           "top_k_experts", "moe_top_k", "moe_topk", "moe_k",
-                           "num_selected_experts"),
+                      WORDS("num_experts_per_tok", "num_experts_per_token", "experts_per_token",
+                            "top_k_experts", "moe_top_k", "moe_topk", "moe_k",
+                            "num_selected_experts"),
                       &config->top_k) &&
            read_activation(&in, config) && read_quantization(&in, &config->quantization);
 }

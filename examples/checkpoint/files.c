@@ -171,9 +171,24 @@ static bool add_folder(checkpoint *model, const char *folder, problem *why) {
     return add_every_shard(model, folder, why);
 }
 
+/* Older GPTQ models have their quantization_config in a file of its own. */
+static bool load_config(checkpoint *model, const char *folder, problem *why) {
+    char path[PATH_MAX];
+    if (!join(path, folder, "config.json", why) ||
+        (exists(path) && !load_json(path, true, &model->config, why)) ||
+        !join(path, folder, "quantize_config.json", why))
+        return false;
+    if (!model->config || json_object_get(model->config, "quantization_config") || !exists(path))
+        return true;
+    json_t *settings = NULL;
+    const bool loaded = load_json(path, true, &settings, why);
+    json_object_set_new(model->config, "quantization_config", settings);
+    return loaded;
+}
+
 bool checkpoint_add(checkpoint *model, const char *path, problem *why) {
     /* Links are not resolved: in Hugging Face's cache they lead away from the other files. */
-    char folder[PATH_MAX], config[PATH_MAX];
+    char folder[PATH_MAX];
     if (!join(folder, "", path, why))
         return false;
     struct stat status;
@@ -182,10 +197,8 @@ bool checkpoint_add(checkpoint *model, const char *path, problem *why) {
         char *slash = strrchr(folder, '/');
         *(slash ? slash + 1 : folder) = '\0';
     }
-    if (!(is_folder ? add_folder(model, folder, why) : add_file(model, folder, path, why)) ||
-        !join(config, folder, "config.json", why))
-        return false;
-    return model->config || !exists(config) || load_json(config, true, &model->config, why);
+    return (is_folder ? add_folder(model, folder, why) : add_file(model, folder, path, why)) &&
+           (model->config || load_config(model, folder, why));
 }
 
 bool checkpoint_has(const checkpoint *model, const char *name) {

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <strings.h>
 
-#define PARTS(...) ((const char *const[]){__VA_ARGS__, NULL})
+#include "checkpoint/words.h"
 
 typedef struct part {
     moe_tensor view;
@@ -81,17 +81,15 @@ static moe_format packed_format(const part *data, const part *scales, const quan
     if (strcmp(data->word, "weight_packed") == 0)
         return MOE_FORMAT_INT4;
     const moe_tensor *d = &data->view, *s = &scales->view;
-    if (is_any(config->method, PARTS("gptq")) || !d->ndim || !s->ndim)
+    if (is_any(config->method, WORDS("gptq")) || !d->ndim || !s->ndim)
         return MOE_FORMAT_GPTQ;
     return d->shape[d->ndim - 1] == s->shape[s->ndim - 1] ? MOE_FORMAT_GPTQ : MOE_FORMAT_AWQ;
 }
 
 static bool check_variant(const stored_weight *stored, const quantization *config, problem *why) {
     const char *const *known =
-        PARTS("gptq", "gptq_v2", "gemm", "pack-quantized", "mixed-precision");
-    /* Some quantizers give their own release as the version. */
-    bool other_variant =
-        config->variant && !is_any(config->variant, known) && !strchr(config->variant, '.');
+        WORDS("gptq", "gptq_v2", "gemm", "pack-quantized", "mixed-precision");
+    bool other_variant = config->variant && !is_any(config->variant, known);
     if (!other_variant && (config->bits == 0 || config->bits == 4))
         return true;
     char layout[128];
@@ -102,26 +100,33 @@ static bool check_variant(const stored_weight *stored, const quantization *confi
     return refuse(stored->name, layout, config, why);
 }
 
+static bool check_optional(const char *projection, const moe_weight *weight,
+                           const quantization *config, problem *why) {
+    const bool is_int4 = weight->format == MOE_FORMAT_INT4;
+    if (weight->zeros.dtype == MOE_NONE && (!is_int4 || config->has_zeros))
+        return missing(projection, is_int4 ? "weight_zero_point" : "qzeros", why);
+    return weight->format != MOE_FORMAT_GPTQ || !config->has_order ||
+           weight->input_groups.dtype != MOE_NONE || missing(projection, "g_idx", why);
+}
+
 static bool choose_format(const char *projection, const part *data, const part *scales,
                           const quantization *config, stored_weight *stored, problem *why) {
     moe_weight *weight = &stored->weight;
     bool scaled = scales->view.dtype != MOE_NONE, zeros = weight->zeros.dtype != MOE_NONE;
-    bool bytes = is_any(data->dtype, PARTS("U8", "I8", "F4"));
-    if (is_any(data->dtype, PARTS("F32", "F16", "BF16")) && !scaled && !zeros) {
+    bool bytes = is_any(data->dtype, WORDS("U8", "I8", "F4"));
+    if (is_any(data->dtype, WORDS("F32", "F16", "BF16")) && !scaled && !zeros) {
         weight->format = MOE_FORMAT_DENSE;
     } else if (data->view.dtype == MOE_F8_E4M3 && !zeros) {
         weight->format = MOE_FORMAT_FP8;
     } else if (bytes && !zeros &&
-               (scaled ? is_any(scales->dtype, PARTS("U8", "F8_E8M0"))
+               (scaled ? is_any(scales->dtype, WORDS("U8", "F8_E8M0"))
                        : strcmp(data->word, "blocks") == 0)) {
         weight->format = MOE_FORMAT_FP4;
     } else if (data->view.dtype == MOE_I32 &&
-               is_any(data->word, PARTS("weight_packed", "qweight"))) {
+               is_any(data->word, WORDS("weight_packed", "qweight"))) {
         weight->format = packed_format(data, scales, config);
-        if (!check_variant(stored, config, why))
+        if (!check_variant(stored, config, why) || !check_optional(projection, weight, config, why))
             return false;
-        if (weight->format != MOE_FORMAT_INT4 && !zeros)
-            return missing(projection, "qzeros", why);
     } else {
         char layout[96];
         snprintf(layout, sizeof layout, "%s with %s scales%s",
@@ -136,22 +141,24 @@ static bool choose_format(const char *projection, const part *data, const part *
 bool layout_find(checkpoint *model, const char *projection, const quantization *config,
                  stored_weight *stored, problem *why) {
     *stored = (stored_weight){0};
+    if (config->rotated)
+        return refuse(projection, "a rotated basis", config, why);
     for (size_t i = 0; i < sizeof foreign / sizeof *foreign; i++)
         if (name_part(model, projection, foreign[i].part, stored->name))
             return refuse(projection, foreign[i].layout, config, why);
     part data, scales, zeros, groups, bias;
-    if (!find_part(model, projection, PARTS("weight_packed", "qweight", "blocks", "weight", ""),
+    if (!find_part(model, projection, WORDS("weight_packed", "qweight", "blocks", "weight", ""),
                    &data, why) ||
         !find_part(model, projection,
-                   PARTS("weight_scale_inv", "weight_scale", "scale_inv", "scales", "scale",
+                   WORDS("weight_scale_inv", "weight_scale", "scale_inv", "scales", "scale",
                          "qscale_weight"),
                    &scales, why) ||
-        !find_part(model, projection, PARTS("weight_zero_point", "qzeros"), &zeros, why) ||
-        !find_part(model, projection, PARTS("weight_g_idx", "g_idx"), &groups, why) ||
-        !find_part(model, projection, PARTS("bias"), &bias, why))
+        !find_part(model, projection, WORDS("weight_zero_point", "qzeros"), &zeros, why) ||
+        !find_part(model, projection, WORDS("weight_g_idx", "g_idx"), &groups, why) ||
+        !find_part(model, projection, WORDS("bias"), &bias, why))
         return false;
     if (data.view.dtype == MOE_NONE) {
-        const char *const *known = PARTS("fp8", "mxfp4", "compressed-tensors", "gptq", "awq");
+        const char *const *known = WORDS("fp8", "mxfp4", "compressed-tensors", "gptq", "awq");
         return config->method && !is_any(config->method, known)
                    ? refuse(projection, "another layout, or missing", config, why)
                    : missing(projection, "weight", why);
@@ -168,7 +175,7 @@ bool layout_find(checkpoint *model, const char *projection, const quantization *
     if (!choose_format(projection, &data, &scales, config, stored, why))
         return false;
     moe_format format = stored->weight.format;
-    stored->gptq_v2 = format == MOE_FORMAT_GPTQ && is_any(config->variant, PARTS("gptq_v2"));
+    stored->gptq_v2 = format == MOE_FORMAT_GPTQ && is_any(config->variant, WORDS("gptq_v2"));
     stored->layout = format == MOE_FORMAT_DENSE ? data.dtype : moe_format_name(format);
     if (stored->gptq_v2)
         stored->layout = "GPTQ v2";

@@ -33,7 +33,7 @@ bool matrix_select(stored_weight *stored, int32_t expert, int32_t experts, probl
 static int32_t group_size(int64_t length, int64_t count, int32_t configured) {
     if (count == 1 || count == length)
         return 0;
-    if (configured)
+    if (configured && count == (length + configured - 1) / configured)
         return configured;
     return count == (length + USUAL_GROUP - 1) / USUAL_GROUP ? USUAL_GROUP : 0;
 }

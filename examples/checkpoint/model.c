@@ -11,6 +11,7 @@ typedef struct layer_search {
     model_config config;
     model_layer *layer;
     bool transposed;
+    moe_weight first; /* the first expert's down projection */
     problem *why;
 } layer_search;
 
@@ -149,10 +150,26 @@ static bool measure_layer(layer_search *search) {
         (naming->words[GATE_UP] && !inspect_fused(search, &down.weight)) ||
         !finish_weight(search, DOWN, &down, shape))
         return false;
+    search->first = down.weight;
     layer->layout = down.layout;
     layer->hidden = shape[1];
     layer->width = shape[2];
     return true;
+}
+
+/* An optional tensor that only some projections have is in a shard that was left out. */
+static bool check_like_first(layer_search *search, const stored_weight *stored) {
+    const moe_weight *own = &stored->weight, *first = &search->first;
+    const bool alike = own->format == first->format;
+    const char *odd = !own->bias.dtype != !first->bias.dtype              ? "a bias"
+                      : alike && !own->zeros.dtype != !first->zeros.dtype ? "zero points"
+                      : alike && !own->input_groups.dtype != !first->input_groups.dtype ? "g_idx"
+                                                                                        : NULL;
+    if (!alike)
+        search->layer->layout = "mixed layouts";
+    return !odd ||
+           FAIL(search->why, "only one of %s and the layer's first %s has %s; " NAME_ALL_SHARDS,
+                stored->name, search->layer->names.naming->words[DOWN], odd);
 }
 
 static bool view_projection(layer_search *search, int32_t expert, projection_kind which,
@@ -161,7 +178,7 @@ static bool view_projection(layer_search *search, int32_t expert, projection_kin
     stored_weight stored;
     int64_t shape[3];
     if (!select_weight(search, expert, which, &stored) ||
-        !finish_weight(search, which, &stored, shape))
+        !finish_weight(search, which, &stored, shape) || !check_like_first(search, &stored))
         return false;
     int64_t n = which == DOWN ? layer->hidden : layer->width * (which == GATE_UP ? 2 : 1);
     int64_t k = which == DOWN ? layer->width : layer->hidden;

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+#include "checkpoint/words.h"
 
 static const naming_scheme namings[] = {
     {"Qwen", {"gate_proj", "up_proj", NULL, "down_proj"}, .top_k = 8},

@@ -22,8 +22,7 @@ typedef struct moe_part_spec {
     int64_t shape[3];
 } moe_part_spec;
 
-/* For a tensor that the format has, but not the data of PACKED. It goes by E, N, K and the groups.
- */
+/* For a tensor that the format has, but not PACKED's data. It goes by sizes and groups. */
 moe_part_spec moe_spec_of(const moe_format_info *format, int part, const moe_projection *sizes);
 
 static inline int64_t moe_columns_per_element(const moe_format_info *format) {

@@ -3,7 +3,7 @@
 #define MAGIC "moe-pack"
 
 /* The number goes up whenever a packing changes. */
-#define VERSION MOE_VERSION "/1"
+#define VERSION MOE_VERSION "/2"
 
 _Static_assert(sizeof(moe_packed_header) == MOE_CACHE_LINE, "the bands must start on a line");
 

@@ -210,6 +210,12 @@ LAYOUTS = {
     "int4": ("INT4", scheme(num_bits=4, group_size=32), int4),
     "gptq": ("GPTQ", GPTQ, gptq),
     "gptq_v2": ("GPTQ v2", {**GPTQ, "checkpoint_format": "gptq_v2"}, lambda n, k: gptq(n, k, 0)),
+    "gptq_v2_twice_named": (
+        "GPTQ v2",
+        {**GPTQ, "checkpoint_format": "gptq", "format": "gptq_v2", "version": "1"},
+        lambda n, k: gptq(n, k, 0),
+    ),
+    "int4_of_another_group": ("INT4", scheme(num_bits=4, group_size=128), int4),
     "awq": ("AWQ", {"quant_method": "awq", "version": "GEMM", "group_size": 128}, awq),
 }
 
@@ -226,6 +232,39 @@ def test_quantized_apart(programs, tmp_path, case):
         expected.append(swiglu(*(weight for _, weight in made.values())))
     save(tmp_path, tensors, quantization_config=config)
     check(programs, tmp_path, torch.cat(expected), *report_of(layout, 8 if layout == "FP8" else 4))
+
+
+def apart(make):
+    sizes = {"gate": (W, H), "up": (W, H), "down": (H, W)}
+    return {
+        f"{expert}.{projection}_proj.{part}": tensor
+        for expert in range(EXPERTS)
+        for projection, size in sizes.items()
+        for part, tensor in make(*size)[0].items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("make", "config", "absent", "message"),
+    [
+        (gptq, GPTQ, "2.up_proj.g_idx", "only one of .*2.up_proj.qweight and .* has g_idx"),
+        (gptq, {**GPTQ, "desc_act": True}, "g_idx", "g_idx is missing"),
+        (int4, scheme(), "0.down_proj.weight_zero_point", "has zero points"),
+        (int4, scheme(symmetric=False), "zero_point", "weight_zero_point is missing"),
+        (gptq, {**GPTQ, "rotation": "hadamard"}, "nothing", "is in a rotated basis"),
+    ],
+)
+def test_what_would_run_wrongly_is_refused(programs, tmp_path, make, config, absent, message):
+    tensors = {name: t for name, t in apart(make).items() if not name.endswith(absent)}
+    save(tmp_path, tensors, quantization_config=config)
+    with pytest.raises(AssertionError, match=message):
+        run(programs / "moeops-checkpoint", tmp_path)
+
+
+def test_settings_in_a_file_of_their_own(programs, tmp_path):
+    save(tmp_path, apart(gptq), swiglu_limit={"__float__": "Infinity"})
+    (tmp_path / "quantize_config.json").write_text('{"checkpoint_format": "gptq_v2"}')
+    assert "GPTQ v2" in run(programs / "moeops-checkpoint", tmp_path)
 
 
 def stack(make, n, k):

@@ -63,6 +63,8 @@ def fifth_expert(tensors):
         ("int4", without(f"{EXPERT}.w3"), "INT4 checkpoint .* lacks model.layers.1.*experts.2.up"),
         ("int4", without(EXPERT), "lacks expert 2 of model.layers.1"),
         ("int4", without(EXPERT[:-2]), "no weights for model.layers.1"),
+        ("gptq", without(f"{EXPERT}.w2.g_idx"), "lacks the input_groups of .*2.down"),
+        ("int4-zeros-order", without(f"{EXPERT}.w1.weight_zero"), "lacks the zeros of .*2.gate"),
         ("int4", fifth_expert, "an expert 4 too many"),
         ("gptq", without(QUERY), f"gptq checkpoint has nothing that fits {QUERY}.weight"),
         ("gptq", changed(f"{EXPERT}.w1.g_idx", lambda g: g + 1), "input_groups"),

@@ -66,4 +66,14 @@ class Sorter:
             if reason := misfit(name, self._modules[name], done[name]):
                 formats = " and ".join(sorted({w.format.upper() for w in done[name].values()}))
                 raise CheckpointError(f"the {formats} checkpoint does not fit its config: {reason}")
+            _check_alike(name, done[name])
         return done
+
+
+def _check_alike(name: str, weights: Mapping[str, Weight]) -> None:
+    """An optional tensor that only some of a format's weights have has been lost."""
+    for field in ("zeros", "input_groups"):
+        formats = {w.format for w in weights.values() if field in w.arrays}
+        for key, weight in weights.items():
+            if weight.format in formats and field not in weight.arrays:
+                raise CheckpointError(f"the checkpoint lacks the {field} of {name}.{key}")

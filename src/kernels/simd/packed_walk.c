@@ -145,6 +145,7 @@ static void run_panel(packed_kernels kernels, panel_multiplier *multiply, const 
     const moe_plane *data = &job->matrix->parts[MOE_PART_DATA];
     const int8_format f = format_of(p);
     const int64_t k = job->matrix->k, chunk_bytes = moe_lines_of(p, MOE_CHUNK).end;
+    const int64_t start = job->first + column;
     scratch *memory = job->scratch;
     band_set *bands = &memory->bands;
     bands->count = moe_ceil_div(moe_min(job->columns - column, PANEL_COLUMNS), MOE_BAND);
@@ -155,10 +156,10 @@ static void run_panel(packed_kernels kernels, panel_multiplier *multiply, const 
             vf_store(job->out + r * job->out_stride + column + v * LANES, (vf){0});
     }
     /* The next panel's bands are prefetched, in the order of memory. */
-    panel_place place = {.column = column,
-                         .upcoming = moe_hint_address(
-                             data->data, (job->first + column + PANEL_COLUMNS) * data->row_stride),
-                         .upcoming_bytes = chunk_bytes * PANEL_COLUMNS};
+    panel_place place = {
+        .column = column,
+        .upcoming = moe_hint_address(data->data, (start + PANEL_COLUMNS) * data->row_stride),
+        .upcoming_bytes = chunk_bytes * PANEL_COLUMNS};
     for (int64_t first = 0, skipped = 0; first < k; first += MOE_CHUNK, skipped += chunk_bytes) {
         place.inputs = moe_first_of(first, MOE_CHUNK, k);
         for (int64_t v = 0; v < PANEL_VECTORS; v += BAND_VECTORS) {
@@ -168,8 +169,7 @@ static void run_panel(packed_kernels kernels, panel_multiplier *multiply, const 
                            memory->panel.units, v);
         }
         if (p->factor == MOE_FACTOR_TENSOR)
-            ISA_NAME(put_group_terms)
-        (job->matrix, job->first + column, place.inputs, &memory->panel);
+            ISA_NAME(put_group_terms)(job->matrix, start, place.inputs, &memory->panel);
         multiply(f, job, &memory->panel, &place);
         place.upcoming = moe_hint_address(place.upcoming, place.upcoming_bytes);
     }
