@@ -42,7 +42,7 @@ if(BUILD_TESTING)
   add_test(NAME bench_models_cores COMMAND moeops-bench --shapes tiny --tokens 40 --rounds 1 --scaling 8)
   set_tests_properties(bench_models_cores PROPERTIES PASS_REGULAR_EXPRESSION "tiny +40 +8 +[1-4] ")
   add_test(NAME bench_runs COMMAND moeops-bench --shapes tiny --tokens 1,40 --rounds 1 --json
-           --contenders moeops:wint2,moeops:q4_k,moeops:mxfp4,moeops:bf16,moeops:wint2:exact,moeops:wint4:packed,moeops:fp8,moeops:fp4,moeops:int4,moeops:gptq-reordered:packed,moeops:awq:packed,moeops:bf16:packed+transposed,moeops:wint2:ffn)
+           --contenders moeops:wint2,moeops:q4_k,moeops:mxfp4,moeops:bf16,moeops:wint2:exact,moeops:wint4:packed,moeops:wint2:packed+rotated,moeops:fp8,moeops:fp4,moeops:int4,moeops:gptq-reordered:packed,moeops:awq:packed,moeops:bf16:packed+transposed,moeops:wint2:ffn)
   set_tests_properties(bench_runs PROPERTIES
     PASS_REGULAR_EXPRESSION "\"T\": 40, [^\n]*\"variant\": \"ffn\", \"ms\": [0-9]")
   # Fails if any op differs from the reference.

@@ -164,10 +164,12 @@ void set_up_moeops(entry *e, const entry_setup *setup) {
     size_t known = 0;
     bool pack = has_variant(e, "packed", &known), exact = has_variant(e, "exact", &known);
     bool ffn_alone = !pack && has_variant(e, "ffn", &known);
+    bool rotated = has_variant(e, "rotated", &known);
     bool serial = has_variant(e, "serial", &known);
     bool transposed = e->float_weights && has_variant(e, "transposed", &known);
     if (known != strlen(e->variant))
-        die("moeops has no variant \"%s\"; it has packed or ffn, exact, serial and, for floats, "
+        die("moeops has no variant \"%s\"; it has packed or ffn, exact, rotated, serial and, for "
+            "floats, "
             "transposed, joined by +",
             e->variant);
     ours *self = allocate(1, sizeof *self);
@@ -186,6 +188,10 @@ void set_up_moeops(entry *e, const entry_setup *setup) {
     if (transposed) {
         transpose(&bank->gate_up.data);
         transpose(&bank->down.data);
+    }
+    if (rotated) {
+        bank->gate_up = with_rotation(bank->gate_up, shape->hidden);
+        bank->down = with_rotation(bank->down, shape->width);
     }
     double bytes = (double)(moe_weight_bytes(&bank->gate_up) + moe_weight_bytes(&bank->down));
     self->copies = copies_of(bytes);

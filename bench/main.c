@@ -18,7 +18,7 @@ static const char usage[] =
     "                       moeops:wint2, wint2-grid (with code parameters like moe_quantize's),\n"
     "                         wint2_cutlass, wint4, bf16, f16, f32, fp8, fp4, int4, gptq,\n"
     "                         gptq-reordered, awq, or a GGUF type such as q4_k. Its variants may\n"
-    "                         be joined by +: packed, exact, serial (one thread), ffn\n"
+    "                         be joined by +: packed, exact, rotated, serial (one thread), ffn\n"
     "                         (wint2_expert_ffn alone), transposed (floats)\n"
     "                       ggml:TYPE and ik:TYPE, such as ik:q2_k, with the variant repacked\n"
     "  --skewed           send half of the slots to four experts\n"

@@ -19,6 +19,18 @@ moe_weight copy_weight(const moe_weight *weight) {
     return copy;
 }
 
+moe_weight with_rotation(moe_weight weight, int32_t k) {
+    moe_weight rotated = weight;
+    rotated.input_signs = MOE_TENSOR((int8_t *)NULL, k);
+    rotated.rotation = 32;
+    rotated = placed(rotated);
+    memcpy(rotated.data.data, weight.data.data, moe_weight_bytes(&weight));
+    free(weight.data.data);
+    for (int32_t i = 0; i < k; i++)
+        ((int8_t *)rotated.input_signs.data)[i] = random_bits() % 2 ? 1 : -1;
+    return rotated;
+}
+
 /* Every column has its own code parameters, any floats that keep the codes within 15 bits, as in a
  * checkpoint from elsewhere. On the grid, they are of the kind that moe_quantize chooses. */
 static void fill_wint2(const moe_weight *weight, int64_t columns, int32_t k, bool on_grid) {

@@ -66,7 +66,8 @@ static test_call random_dequantize(bool large) {
     int64_t k = valid_k(kind, large ? 17000 : random_int(0, one_in(4) ? 600 : 130));
     moe_dequantize_args args = {.weight = random_weight(kind, VARIED, experts, n, k)};
     args.out = STRIDED(random_float_dtype(), experts, n, k);
-    return (test_call){test_copy(&args, sizeof args), {args.out}, 0};
+    return (test_call){
+        test_copy(&args, sizeof args), {args.out}, args.weight.rotation > 1 ? 1e-6 : 0};
 }
 
 static void rejects_a_bad_weight_or_output(void) {

@@ -80,8 +80,8 @@ static void dispatches(moe_context *ctx) {
 
 static void quantizes(moe_context *ctx) {
     moe_quantize_args near = {gaussian(TENSOR(MOE_F32, 2, 2, 64), 1), ABSENT,
-                              blank_weight(kind_of(MOE_FORMAT_WINT2), PLAIN, 2, 2, 64)};
-    moe_quantize_args far = {far_apart(near.source), ABSENT, far_weight(near.weight)};
+                              .weight = blank_weight(kind_of(MOE_FORMAT_WINT2), PLAIN, 2, 2, 64)};
+    moe_quantize_args far = {far_apart(near.source), .weight = far_weight(near.weight)};
     moe_dequantize_args back = {far.weight, far_output(near.source)};
     assert_ok(ctx, moe_quantize(ctx, &near));
     assert_ok(ctx, moe_quantize(ctx, &far));

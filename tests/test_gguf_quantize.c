@@ -19,7 +19,7 @@ static moe_weight quantized(moe_context *ctx, moe_format format, moe_tensor sour
     describe_case("%s, from %g", moe_format_name(format), get(&source, 0));
     moe_quantize_args args = {
         source, importance,
-        blank_weight(kind_of(format), PLAIN, 1, source.shape[0], source.shape[1])};
+        .weight = blank_weight(kind_of(format), PLAIN, 1, source.shape[0], source.shape[1])};
     assert_ok(ctx, moe_quantize(ctx, &args));
     return args.weight;
 }
@@ -83,8 +83,9 @@ static double error_of_the_first_inputs(moe_tensor got, moe_tensor source) {
 /* Where one input of a block is all that counts, the scale can be fitted to it alone. */
 static void favours_important_inputs(moe_context *ctx) {
     moe_tensor source = gaussian(TENSOR(MOE_F32, 16, 256), 1);
-    const double first_only[32] = {1};
-    moe_tensor importance = filled(TENSOR(MOE_F32, 256), 32, first_only);
+    moe_tensor importance = filled(TENSOR(MOE_F32, 256), VALUES(1));
+    for (int64_t i = 0; i < 256; i += 32)
+        set(&importance, i, 1e6);
     FOR_EACH_TARGET(to) {
         moe_tensor plain = round_trip(ctx, to->format, source, ABSENT);
         moe_tensor weighted = round_trip(ctx, to->format, source, importance);

@@ -38,7 +38,8 @@ static void check_round_trip(moe_context *ctx, const weight_kind *kind, int64_t 
     if (moe_present(&plain.input_groups))
         kind->fill(&plain, k);
     for (int part = 0; part < MOE_PART_COUNT; part++)
-        if (moe_present(moe_part_of(&plain, part)) && part != MOE_PART_INPUT_GROUPS)
+        if (moe_present(moe_part_of(&plain, part)) && part != MOE_PART_INPUT_GROUPS &&
+            part != MOE_PART_INPUT_SIGNS)
             random_bytes(*moe_part_of(&plain, part));
     size_t bytes = packed_bytes(plain);
     moe_pack_args args = {plain, room_for(bytes + 1), &weight};
@@ -54,7 +55,11 @@ static void check_round_trip(moe_context *ctx, const weight_kind *kind, int64_t 
         weight = packed(weight);
     moe_dequantize_args decoded = {weight, TENSOR(MOE_F32, e, n, k)};
     assert_ok(ctx, moe_dequantize(ctx, &decoded));
-    assert_true(same_bits(decoded.out, dequantized(plain, e, n, k)));
+    moe_dequantize_args original = {plain, TENSOR(MOE_F32, e, n, k)};
+    assert_ok(ctx, moe_dequantize(ctx, &original));
+    assert_true(same_bits(decoded.out, original.out));
+    assert_true(plain.rotation || moe_present(&plain.input_signs) ||
+                same_bits(decoded.out, dequantized(plain, e, n, k)));
 
     moe_unpack_args back = {weight, room_to_unpack(weight, VARIED)};
     assert_ok(ctx, moe_unpack(ctx, &back));

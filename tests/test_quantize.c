@@ -6,9 +6,9 @@ DEFINE_OP(quantize, moe_quantize);
 
 /* The source is [1, N, K]. */
 static moe_weight quantized(moe_context *ctx, moe_tensor source, moe_tensor importance) {
-    moe_quantize_args args = {
-        source, importance,
-        blank_weight(kind_of(MOE_FORMAT_WINT2), PLAIN, 1, source.shape[1], source.shape[2])};
+    moe_quantize_args args = {source, importance,
+                              .weight = blank_weight(kind_of(MOE_FORMAT_WINT2), PLAIN, 1,
+                                                     source.shape[1], source.shape[2])};
     assert_ok(ctx, moe_quantize(ctx, &args));
     return args.weight;
 }
@@ -99,8 +99,9 @@ static void keeps_extreme_blocks_finite(moe_context *ctx) {
             /* Column 0 is that value throughout. Column 1 has it beside an ordinary group. */
             moe_tensor groups = filled(TENSOR(MOE_F32, 4, 64), 1, &values[i]);
             gaussian(slice(groups, 3, 1), 1);
-            moe_quantize_args args = {RESHAPED(groups, 2, 128), ABSENT,
-                                      blank_weight(kind_of(MOE_FORMAT_WINT2), PLAIN, 1, 2, 128)};
+            moe_quantize_args args = {
+                RESHAPED(groups, 2, 128), ABSENT,
+                .weight = blank_weight(kind_of(MOE_FORMAT_WINT2), PLAIN, 1, 2, 128)};
             args.weight.super_scale = TENSOR(dtype, 2);
             assert_ok(ctx, moe_quantize(ctx, &args));
             assert_true(all_finite(args.weight.super_scale));
@@ -156,7 +157,7 @@ static void is_as_good_as_the_reference(void) {
 /* These weights want a super scale of about 5e-9, and f16's least is 6e-8. Nibble 1 then fits. */
 static void keeps_small_weights_with_an_f16_scale(moe_context *ctx) {
     moe_quantize_args a = {gaussian(TENSOR(MOE_F32, 1, 4, 256), 1e-6), ABSENT,
-                           blank_weight(kind_of(MOE_FORMAT_WINT2), PLAIN, 1, 4, 256)};
+                           .weight = blank_weight(kind_of(MOE_FORMAT_WINT2), PLAIN, 1, 4, 256)};
     a.weight.super_scale = TENSOR(MOE_F16, 1, 4);
     assert_ok(ctx, moe_quantize(ctx, &a));
     assert_true(close_to(dequantized(a.weight, 1, 4, 256), a.source, 0.4));
@@ -174,7 +175,7 @@ static void takes_an_empty_weight(moe_context *ctx) {
 static void rejects_bad_arguments(void) {
     moe_quantize_args a = {gaussian(TENSOR(MOE_F32, 2, 3, 64), 1),
                            uniform(TENSOR(MOE_F32, 2, 64), 0, 1),
-                           blank_weight(kind_of(MOE_FORMAT_WINT2), PLAIN, 2, 3, 64)};
+                           .weight = blank_weight(kind_of(MOE_FORMAT_WINT2), PLAIN, 2, 3, 64)};
     float *source = a.source.data, *importance = a.importance.data;
     const field fields[] = {
         {&a.source, "source", FLOATS, INPUT},

@@ -59,6 +59,7 @@ static void decodes_as_plain_wint2_does(moe_context *ctx) {
         int64_t experts = random_int(1, 3), n = 8 * random_int(1, 5), k = 64 * random_int(1, 9);
         describe_case("%d x %d x %d", (int)experts, (int)n, (int)k);
         moe_weight plain = random_weight(kind_of(MOE_FORMAT_WINT2), VARIED, experts, n, k);
+        plain.rotation = 0; /* which the reference would undo in double */
         moe_dequantize_args args = {reordered(plain), TENSOR(MOE_F32, experts, n, k)};
         assert_ok(ctx, moe_dequantize(ctx, &args));
         assert_true(same_bits(args.out, dequantized(plain, experts, n, k)));

@@ -76,6 +76,11 @@ typedef struct moe_weight {
     /* How many inputs and outputs share one of `scales`. 0: from the shapes, which must then
      * divide. Only FP8 shares a scale between outputs. */
     int32_t group_inputs, group_outputs;
+    /* Optional, for any format. The inputs are multiplied by the signs, I8 [K] of +1 and -1, and
+     * then each `rotation` of them by the orthonormal Sylvester-Hadamard matrix, before they meet
+     * the stored weights. It is a power of two that divides K. */
+    moe_tensor input_signs;
+    int32_t rotation;
 } moe_weight;
 
 /* The enumerator without its prefix, such as "WINT2"; NULL for a value that is no format. */
@@ -101,7 +106,7 @@ MOE_API moe_status moe_weight_describe(moe_context *ctx, moe_format format, int6
 MOE_API size_t moe_weight_bytes(const moe_weight *weight);
 MOE_API void moe_weight_place(moe_weight *weight, void *memory);
 
-/* Decodes a weight of any format. Its bias is ignored. */
+/* Decodes a weight of any format, and undoes its rotation. Its bias is ignored. */
 typedef struct moe_dequantize_args {
     moe_weight weight;
     moe_tensor out; /* out: float [E, N, K] */
@@ -110,11 +115,19 @@ typedef struct moe_dequantize_args {
 MOE_API moe_status moe_dequantize(moe_context *ctx, const moe_dequantize_args *args);
 MOE_CXX_OVERLOAD(moe_dequantize)
 
-/* Quantizes to WINT2, Q8_0 or Q4_0, with the least squared error that it finds. */
+/* Quantizes to WINT2, Q8_0 or Q4_0, with the least squared error that it finds: of the weights, or
+ * of their products with the inputs that `importance` or `hessian` describes. Give at most one. All
+ * three are of the inputs as they are before any rotation. */
 typedef struct moe_quantize_args {
     moe_tensor source;     /* float [E, N, K], all finite */
     moe_tensor importance; /* optional: F32 [K] or [E, K], the mean square of each input */
-    moe_weight weight;     /* out: you set up its format and tensors; all but bias are written */
+    /* out: you set up its format and tensors; all but bias and input_signs are written */
+    moe_weight weight;
+    /* Optional: F32 or F64 [K, K] or [E, K, K], all finite: the mean product of each two inputs, at
+     * any scale. Each rounding error is then made up for by the weights that follow it. */
+    moe_tensor hessian;
+    /* So many times the median mean square is added to each. 0: 0.3. */
+    float damping;
 } moe_quantize_args;
 
 MOE_API moe_status moe_quantize(moe_context *ctx, const moe_quantize_args *args);

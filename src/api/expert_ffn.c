@@ -66,11 +66,13 @@ static void run_wint2(moe_call *call, const wint2_expert_ffn_args *args) {
     const moe_expert_bank weights = {.gate_up = args->gate_up, .down = args->down};
     moe_bank bank;
     moe_experts experts = {.banks = &bank, .activation = {MOE_ACT_SWIGLU, 1, INFINITY, 0, false}};
-    if (moe_add_bank(call, &weights, &names, &bank, &experts) &&
-        check_wint2(call, "gate_up", bank.projections[MOE_UP].plain_format, true) &&
-        check_wint2(call, "down", bank.projections[MOE_DOWN].plain_format, true))
-        check_and_run(call, &(moe_expert_ffn_args){&experts, args->x, args->cum_count, args->counts,
-                                                   args->precision, args->out});
+    if (!moe_add_bank(call, &weights, &names, &bank, &experts) ||
+        !check_wint2(call, "gate_up", bank.projections[MOE_UP].plain_format, true) ||
+        !check_wint2(call, "down", bank.projections[MOE_DOWN].plain_format, true))
+        return;
+    moe_plan_rows(&experts, &bank);
+    check_and_run(call, &(moe_expert_ffn_args){&experts, args->x, args->cum_count, args->counts,
+                                               args->precision, args->out});
 }
 
 moe_status wint2_expert_ffn(moe_context *ctx, const wint2_expert_ffn_args *args) {

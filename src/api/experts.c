@@ -88,7 +88,6 @@ bool moe_add_bank(moe_call *call, const moe_expert_bank *weights, const moe_bank
     experts->count += up->experts;
     experts->hidden = hidden;
     experts->max_width = moe_max(experts->max_width, width);
-    moe_note_layouts(experts, bank);
     return moe_check_limit(call, "banks", experts->count, MOE_MAX_EXPERTS, "experts");
 }
 
@@ -139,6 +138,7 @@ static bool add_banks(moe_call *call, const moe_experts_desc *desc, moe_experts 
         for (int i = 0; i < call->operand_count; i++)
             spans[experts->span_count++] = call->operands[i].span;
     }
+    moe_plan_rows(experts, banks);
     return true;
 }
 

@@ -15,12 +15,8 @@ typedef struct moe_bank_names {
 bool moe_add_bank(moe_call *call, const moe_expert_bank *weights, const moe_bank_names *names,
                   moe_bank *bank, moe_experts *experts);
 
-static inline void moe_note_layouts(moe_experts *experts, const moe_bank *bank) {
-    for (int role = moe_is_gated(experts) ? MOE_GATE : MOE_UP; role < MOE_ROLE_COUNT; role++) {
-        moe_layout_set *set = role == MOE_DOWN ? &experts->down_layouts : &experts->input_layouts;
-        set->has[bank->projections[role].layout] = true;
-    }
-}
+/* Once all the banks have been added, and again if they are packed. */
+void moe_plan_rows(moe_experts *experts, moe_bank *banks);
 
 /* Gives the experts packed copies of their weights, and points their banks at those. */
 bool moe_pack_banks(moe_call *call, moe_experts *experts, moe_bank *banks);

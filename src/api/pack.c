@@ -100,9 +100,7 @@ bool moe_pack_banks(moe_call *call, moe_experts *experts, moe_bank *banks) {
         return MOE_FAIL(call, MOE_ERR_MEMORY,
                         "cannot allocate %" PRId64 " bytes for the packed weights", bytes);
     pack_banks(call->ctx, experts, banks, experts->packed);
-    experts->input_layouts = experts->down_layouts = (moe_layout_set){0};
-    for (int64_t b = 0; b < experts->bank_count; b++)
-        moe_note_layouts(experts, &banks[b]);
+    moe_plan_rows(experts, banks);
     experts->span_count = 0; /* the originals' memory may now be used for anything */
     return true;
 }

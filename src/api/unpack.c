@@ -35,6 +35,10 @@ static bool check_target(moe_call *call, const moe_weight *weight, const moe_pro
             return MOE_FAIL(call, MOE_ERR_DTYPE, "weight.%s is %s, but in packed it was %s",
                             moe_part_name(part), moe_dtype_name(plain->plain_dtypes[part]),
                             moe_dtype_name(packed->plain_dtypes[part]));
+    if (plain->first.rotation != packed->first.rotation)
+        return MOE_FAIL(call, MOE_ERR_ARGUMENT,
+                        "weight.rotation is %d, but in packed it was %" PRId64, weight->rotation,
+                        packed->first.rotation);
     const moe_groups *found = &plain->first.groups, *wanted = &packed->first.groups;
     return moe_check_fit(call, "weight.", plain,
                          (const int64_t[]){packed->experts, packed->first.n, packed->first.k},

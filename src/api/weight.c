@@ -2,6 +2,7 @@
 #include "api/weight.h"
 
 #include "api/weight_groups.h"
+#include "api/weight_rotation.h"
 #include "formats/packed_weight.h"
 
 static bool check_contiguous(moe_call *call, const moe_format_info *format,
@@ -40,7 +41,7 @@ static bool measure(moe_call *call, const moe_tensor *data, moe_projection *proj
 /* A single expert may leave out the first axis. */
 static bool check_stacked_shape(moe_call *call, const char *name, const moe_tensor *t, int ndim,
                                 const int64_t *shape) {
-    int skipped = shape[0] == 1 && t->ndim == ndim - 1;
+    int skipped = ndim > 1 && shape[0] == 1 && t->ndim == ndim - 1;
     return moe_check_shape(call, name, t, ndim - skipped, shape + skipped);
 }
 
@@ -69,7 +70,7 @@ static void set_part(moe_projection *projection, int part, const moe_tensor *t, 
     moe_plane *plane = &projection->first.parts[part];
     *plane = (moe_plane){empty ? &nothing : t->data, t->dtype, ndim == 3 ? full.strides[1] : 0,
                          full.strides[ndim - 1]};
-    projection->expert_bytes[part] = full.strides[0] * moe_element_size(t->dtype);
+    projection->expert_bytes[part] = ndim > 1 ? full.strides[0] * moe_element_size(t->dtype) : 0;
     const bool by_group = part == MOE_PART_SCALES || part == MOE_PART_ZEROS;
     if (by_group && projection->first.format->k_major)
         *plane = (moe_plane){plane->data, plane->dtype, plane->stride, plane->row_stride};
@@ -88,9 +89,10 @@ static bool check_part(moe_call *call, const moe_weight *weight, int part, moe_w
     if (!dtypes && moe_present(t))
         return MOE_FAIL(call, MOE_ERR_ARGUMENT, "%s%s is set, but %s has none", call->scope, name,
                         format->name);
-    if (use == MOE_WEIGHT_QUANTIZED)
+    const bool quantized = use == MOE_WEIGHT_QUANTIZED && part != MOE_PART_INPUT_SIGNS;
+    const bool written = use == MOE_WEIGHT_UNPACKED || quantized;
+    if (quantized)
         dtypes &= ~MOE_OPTIONAL;
-    bool written = use == MOE_WEIGHT_UNPACKED || use == MOE_WEIGHT_QUANTIZED;
     if (dtypes && !(written ? moe_check_output : moe_check_input)(call, name, t, dtypes))
         return false;
     if (part == MOE_PART_SCALES && !moe_check_groups(call, weight, &projection->first))
@@ -108,6 +110,10 @@ static bool check_part(moe_call *call, const moe_weight *weight, int part, moe_w
            moe_check_input_groups(call, t, projection);
 }
 
+static int64_t rotation_in(const moe_packed_header *header) {
+    return header->rotation > 31 ? -1 : ((int64_t)1 << header->rotation) / 2;
+}
+
 /* A header that has the right checksum may still be made up. */
 static bool is_possible(const moe_packed_header *header) {
     if (header->format >= moe_format_count() || header->format == MOE_FORMAT_PACKED ||
@@ -116,6 +122,7 @@ static bool is_possible(const moe_packed_header *header) {
     const moe_format_info *format = moe_format_at((moe_format)header->format);
     bool possible =
         header->k % format->block_inputs == 0 &&
+        moe_rotation_is_possible(rotation_in(header), header->k) &&
         moe_groups_are_possible(format, header->group_inputs, header->group_outputs) &&
         header->reordered <= (header->dtypes[MOE_PART_INPUT_GROUPS] != MOE_NONE && header->k > 0);
     for (int part = 0; possible && part < MOE_PART_BIAS; part++) {
@@ -168,6 +175,7 @@ static bool check_packed(moe_call *call, const moe_tensor *data, moe_projection 
     for (int part = 0; part < MOE_PART_BIAS; part++)
         plain.plain_dtypes[part] = (moe_dtype)header.dtypes[part];
     plain.first.packing = moe_packing_of(&plain);
+    plain.first.rotation = rotation_in(&header);
     plain.first.groups = moe_groups_of(format, header.k, header.group_inputs, header.group_outputs);
     plain.first.groups.reordered = header.reordered;
     if (!moe_check_sizes(call, "data", format, header.experts, header.n, header.k) ||
@@ -188,6 +196,13 @@ static bool check_parts(moe_call *call, const moe_weight *weight, moe_weight_use
                                             : !check_part(call, weight, part, use, projection))
             return false;
     projection->outputs = (moe_range){0, projection->first.n};
+    if (packed && weight->rotation != 0)
+        return MOE_FAIL(call, MOE_ERR_ARGUMENT, "%srotation is set, but PACKED has its own",
+                        call->scope);
+    const bool reads = use != MOE_WEIGHT_MEASURED && use != MOE_WEIGHT_UNPACKED;
+    if (!packed && !moe_check_rotation(call, weight, reads, &projection->first))
+        return false;
+    projection->rotated_ahead = projection->first.rotation <= MOE_MOST_ROTATED_AHEAD;
     if (packed)
         return true;
     for (int part = 0; part < MOE_PART_BIAS; part++)

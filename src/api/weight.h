@@ -8,7 +8,7 @@ typedef enum moe_weight_use {
     MOE_WEIGHT_MEASURED,  /* its tensors are not read, unless it is PACKED */
     MOE_WEIGHT_DECODED,   /* its bias is ignored */
     MOE_WEIGHT_UNPACKED,  /* the same, and its tensors are outputs; not for PACKED */
-    MOE_WEIGHT_QUANTIZED, /* the same, and none of those is optional */
+    MOE_WEIGHT_QUANTIZED, /* the same, but for input_signs, and none is optional */
 } moe_weight_use;
 
 /* Checks a weight against its format. Messages put `scope` before a field's name. */

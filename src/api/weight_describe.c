@@ -1,7 +1,7 @@
 /* Describing a weight that does not exist yet, and placing it in memory. */
 #include "api/weight_parts.h"
 
-/* The first dtype that a tensor takes; none for optional zeros or input_groups. */
+/* The first dtype that a tensor takes; none if it is optional, but for super_scale. */
 static moe_dtype usual_dtype(const moe_format_info *format, int part) {
     if (part == MOE_PART_DATA && format->usual_dtype != MOE_NONE)
         return format->usual_dtype;

@@ -14,6 +14,7 @@ static const struct {
     {"scales", offsetof(moe_weight, scales)},
     {"zeros", offsetof(moe_weight, zeros)},
     {"input_groups", offsetof(moe_weight, input_groups)},
+    {"input_signs", offsetof(moe_weight, input_signs)},
     {"bias", offsetof(moe_weight, bias)},
 };
 
@@ -35,6 +36,8 @@ bool moe_weight_present(const moe_weight *weight) {
 moe_part_spec moe_spec_of(const moe_format_info *format, int part, const moe_projection *sizes) {
     const int64_t e = sizes->experts, n = sizes->first.n, k = sizes->first.k;
     const moe_groups *groups = &sizes->first.groups;
+    if (part == MOE_PART_INPUT_SIGNS)
+        return (moe_part_spec){1, {k}};
     if (moe_is_by_column(format, part) || part == MOE_PART_INPUT_GROUPS)
         return (moe_part_spec){2, {e, part == MOE_PART_INPUT_GROUPS ? k : n}};
     int64_t width = n, length = groups->count;
@@ -72,7 +75,8 @@ bool moe_check_sizes(moe_call *call, const char *name, const moe_format_info *fo
 moe_weight moe_blank_weight(const moe_projection *projection) {
     moe_weight weight = {.format = projection->plain_format,
                          .group_inputs = (int32_t)projection->first.groups.inputs,
-                         .group_outputs = (int32_t)projection->first.groups.outputs};
+                         .group_outputs = (int32_t)projection->first.groups.outputs,
+                         .rotation = (int32_t)projection->first.rotation};
     for (int part = 0; part < MOE_PART_BIAS; part++) {
         const moe_dtype dtype = projection->plain_dtypes[part];
         if (dtype == MOE_NONE)

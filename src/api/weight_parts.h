@@ -14,6 +14,8 @@ bool moe_weight_present(const moe_weight *weight);
 static inline moe_dtypes moe_dtypes_of(const moe_format_info *format, int part) {
     if (part == MOE_PART_BIAS)
         return MOE_FLOATS | MOE_OPTIONAL;
+    if (part == MOE_PART_INPUT_SIGNS)
+        return format == moe_format_at(MOE_FORMAT_PACKED) ? 0 : MOE_ONLY(MOE_I8) | MOE_OPTIONAL;
     return part == MOE_PART_DATA ? format->data_dtypes : format->scales[part].dtypes;
 }
 

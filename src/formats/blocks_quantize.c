@@ -1,4 +1,5 @@
 /* The quantizer of Q4_0 and Q8_0. */
+#include "core/four.h"
 #include "formats/quantizer.h"
 
 #define BLOCK 32
@@ -91,4 +92,60 @@ void moe_round_blocks(const moe_quantize_column *job, moe_scaled_block kind, moe
         for (int i = 0; i < BLOCK; i++)
             codes[i] = (uint8_t)((int)rounded[i] + zero);
     }
+}
+
+/* Scales that are tried side by side under feedback, and how far apart they put the largest target,
+ * in integer steps. The first is the widest. */
+#define FED_TRIES 8
+#define FED_STEP 0.3F
+
+/* Rounds the block at four scales, and returns their losses. */
+static moe_four round_side_by_side(const moe_scaled_block *kind, const moe_fed_group *group,
+                                   const float *values, const float *targets, moe_four scales,
+                                   moe_four rounded[BLOCK]) {
+    moe_four inverses, losses = {0};
+    for (int t = 0; t < 4; t++)
+        inverses[t] = scales[t] != 0 ? 1 / scales[t] : 0;
+    for (int64_t i = 0; i < BLOCK; i++)
+        rounded[i] = (moe_four){0} + targets[i];
+    for (int64_t i = 0; i < BLOCK; i++) {
+        const moe_four target = rounded[i];
+        const moe_four q = moe_clamp_four(target * inverses, (float)kind->least, (float)kind->most);
+        rounded[i] = q + 0x1.8p23F - 0x1.8p23F;
+        const moe_four decoded = rounded[i] * scales, errors = values[i] - decoded;
+        losses += group->metrics[i] * (target - decoded) * (target - decoded);
+        for (int64_t later = i + 1; later < BLOCK; later++)
+            rounded[later] += errors * group->spread[i * MOE_MOST_FED + later];
+    }
+    return losses;
+}
+
+float moe_round_fed_block(const moe_quantize_column *job, moe_scaled_block kind,
+                          const moe_fed_group *group, const float *targets, float *errors) {
+    const float *values = job->values + group->first;
+    float extreme = 0, scales[FED_TRIES], losses[FED_TRIES];
+    moe_four rounded[FED_TRIES / 4][BLOCK];
+    uint32_t halves[FED_TRIES];
+    for (int i = 0; i < BLOCK; i++)
+        extreme = fabsf(targets[i]) > fabsf(extreme) ? targets[i] : extreme;
+    for (int t = 0; t < FED_TRIES; t++) {
+        const float steps = (float)kind.least + FED_STEP * (float)(FED_TRIES / 2 - 1 - t);
+        halves[t] = moe_narrow(MOE_MINIFLOAT_F16, within_f16(extreme / steps));
+        scales[t] = moe_widen(MOE_MINIFLOAT_F16, halves[t]);
+    }
+    for (int t = 0; t < FED_TRIES; t += 4)
+        moe_store_four(losses + t, round_side_by_side(&kind, group, values, targets,
+                                                      moe_load_four(scales + t), rounded[t / 4]));
+    int best = 0;
+    for (int t = 1; t < FED_TRIES; t++)
+        best = losses[t] < losses[best] ? t : best;
+    factor_at(job, group->first)[0] = (uint8_t)halves[best];
+    factor_at(job, group->first)[1] = (uint8_t)(halves[best] >> 8);
+    uint8_t *codes = &job->chunks[group->first / MOE_CHUNK].codes[group->first % MOE_CHUNK];
+    for (int i = 0; i < BLOCK; i++) {
+        const float q = rounded[best / 4][i][best % 4];
+        codes[i] = (uint8_t)((int)q + moe_packings[job->matrix->packing].zero);
+        errors[i] = values[i] - q * scales[best];
+    }
+    return losses[best];
 }

@@ -25,6 +25,8 @@ moe_packed_header moe_packed_header_of(const moe_projection *weight) {
                                 .group_outputs = (int32_t)weight->first.groups.outputs,
                                 .reordered = weight->first.groups.reordered,
                                 .format = (uint8_t)weight->plain_format};
+    if (weight->first.rotation > 0)
+        header.rotation = (uint8_t)(1 + __builtin_ctzll((uint64_t)weight->first.rotation));
     for (int part = 0; part < MOE_PART_BIAS; part++)
         header.dtypes[part] = (uint8_t)weight->plain_dtypes[part];
     header.checksum = checksum_of(&header);
@@ -65,6 +67,8 @@ static packed_part packed_part_of(const moe_projection *weight, int part) {
         return (packed_part){MOE_U8, moe_round_up(n, MOE_WORD_NIBBLES), matrix->groups.count};
     case MOE_PART_INPUT_GROUPS:
         return (packed_part){MOE_I32, 1, k};
+    case MOE_PART_INPUT_SIGNS:
+        return (packed_part){dtype, 1, k};
     default:
         return (packed_part){dtype, 1, n};
     }
@@ -88,9 +92,10 @@ int64_t moe_place_packed(const moe_projection *weight, void *memory, moe_project
             total = moe_saturating_mul(moe_ceil_div(total, size), size);
         placed.first.parts[part] =
             (moe_plane){memory ? (char *)memory + total : NULL, own.dtype, own.length, 1};
-        placed.expert_bytes[part] = moe_saturating_mul(own.rows * size, own.length);
-        total = moe_saturating_add(total,
-                                   moe_saturating_mul(weight->experts, placed.expert_bytes[part]));
+        const int64_t bytes = moe_saturating_mul(own.rows * size, own.length);
+        const bool shared = part == MOE_PART_INPUT_SIGNS;
+        placed.expert_bytes[part] = shared ? 0 : bytes;
+        total = moe_saturating_add(total, moe_saturating_mul(shared ? 1 : weight->experts, bytes));
     }
     if (memory)
         *packed = placed;

@@ -13,8 +13,8 @@ typedef struct moe_packed_header {
     char version[16];
     int32_t experts, n, k;
     int32_t group_inputs, group_outputs;
-    uint8_t reordered;
-    uint8_t format, dtypes[10]; /* before packing; a dtype for each moe_part but the bias */
+    uint8_t reordered, rotation; /* the second is 0, or 1 + its logarithm */
+    uint8_t format, dtypes[9];   /* before packing; a dtype for each moe_part but the bias */
     uint64_t checksum;
 } moe_packed_header;
 

@@ -18,6 +18,13 @@ static void round_codes(const moe_quantize_column *job, moe_range inputs) {
     moe_round_blocks(job, integers, inputs);
 }
 
+static float round_fed(const moe_quantize_column *job, const moe_fed_group *group,
+                       const float *targets, float *errors) {
+    return moe_round_fed_block(job, integers, group, targets, errors);
+}
+
+static const moe_feedback feedback = {.joint = 1, .variants = 1, .round = round_fed};
+
 const moe_format_info moe_q4_0_format = {
     .name = "Q4_0",
     .ggml_type = 2,
@@ -27,5 +34,5 @@ const moe_format_info moe_q4_0_format = {
     .layouts = {[MOE_U8] = MOE_LAYOUT_Q4_0},
     .packing = MOE_PACKING_LINEAR4,
     .map = map,
-    .quantizer = &(const moe_quantizer){.fit = fit, .round = round_codes},
+    .quantizer = &(const moe_quantizer){.fit = fit, .round = round_codes, .feedback = &feedback},
 };

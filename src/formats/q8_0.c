@@ -18,6 +18,13 @@ static void round_codes(const moe_quantize_column *job, moe_range inputs) {
     moe_round_blocks(job, integers, inputs);
 }
 
+static float round_fed(const moe_quantize_column *job, const moe_fed_group *group,
+                       const float *targets, float *errors) {
+    return moe_round_fed_block(job, integers, group, targets, errors);
+}
+
+static const moe_feedback feedback = {.joint = 1, .variants = 1, .round = round_fed};
+
 const moe_format_info moe_q8_0_format = {
     .name = "Q8_0",
     .ggml_type = 8,
@@ -27,5 +34,5 @@ const moe_format_info moe_q8_0_format = {
     .layouts = {[MOE_U8] = MOE_LAYOUT_Q8_0},
     .packing = MOE_PACKING_LINEAR8,
     .map = map,
-    .quantizer = &(const moe_quantizer){.fit = fit, .round = round_codes},
+    .quantizer = &(const moe_quantizer){.fit = fit, .round = round_codes, .feedback = &feedback},
 };

@@ -1,5 +1,5 @@
 /* A column is quantized in three steps: fit, round and write. The last is the format's `map`.
- * Rounding is apart from fitting so that a driver may change the values that are still to come. */
+ * Under error feedback, fitting and rounding are one step for each group. */
 #ifndef MOE_FORMATS_QUANTIZER_H
 #define MOE_FORMATS_QUANTIZER_H
 
@@ -18,6 +18,50 @@ typedef struct moe_quantize_column {
     void *state;             /* the quantizer's own, from one step to the next */
 } moe_quantize_column;
 
+/* The most inputs in a group, and the most that are rounded together. */
+#define MOE_MOST_FED 64
+#define MOE_MOST_JOINT 4
+
+/* No format comes near this, and sums of such values stay finite. */
+#define MOE_LARGEST_TARGET 1e30F
+
+/* NaN gives -most. */
+MOE_INLINE float moe_within(float value, float most) {
+    value = value > -most ? value : -most;
+    return value < most ? value : most;
+}
+
+/* What error feedback knows of one group of inputs, for all columns. The loss is the sum, over the
+ * inputs that are rounded together, of m D m^T, where m is how far they miss their targets. */
+typedef struct moe_fed_group {
+    int64_t first;
+    /* [.][MOE_MOST_FED]: what a unit of error in one input adds to the target of a later one. */
+    const float *spread;
+    const float *metrics; /* each D in turn */
+    int variant;
+} moe_fed_group;
+
+/* Several columns share `state`, and go through the groups in order together. */
+typedef struct moe_feedback {
+    int64_t joint; /* inputs that are rounded together */
+
+    int variants; /* A column is rounded whole in each, and keeps the one that loses least. */
+
+    /* Optional. They store a column's parameters: those that all variants share, and a variant's.
+     */
+    void (*begin)(const moe_quantize_column *job);
+    void (*keep)(const moe_quantize_column *job, int variant);
+
+    /* Optional: works out what a group's columns share. */
+    void (*prepare)(void *state, const moe_fed_group *group);
+
+    /* Chooses the group's scale and codes, and gives its values less what those decode to. The
+     * targets include the errors of the groups before. Returns the loss, in the column's own unit.
+     */
+    float (*round)(const moe_quantize_column *job, const moe_fed_group *group, const float *targets,
+                   float *errors);
+} moe_feedback;
+
 typedef struct moe_quantizer {
     /* Chooses every scale, and stores the column's parameters in the matrix. */
     void (*fit)(const moe_quantize_column *job);
@@ -27,6 +71,8 @@ typedef struct moe_quantizer {
 
     /* Optional: improves the column's parameters, once all its codes are settled. */
     void (*refit)(const moe_quantize_column *job);
+
+    const moe_feedback *feedback;
 } moe_quantizer;
 
 /* For blocks of an f16 scale and 32 integers from `least`, which is negative, to `most`. */
@@ -37,5 +83,7 @@ typedef struct moe_scaled_block {
 
 void moe_fit_blocks(const moe_quantize_column *job, moe_scaled_block kind);
 void moe_round_blocks(const moe_quantize_column *job, moe_scaled_block kind, moe_range inputs);
+float moe_round_fed_block(const moe_quantize_column *job, moe_scaled_block kind,
+                          const moe_fed_group *group, const float *targets, float *errors);
 
 #endif

@@ -1,29 +1,10 @@
 /* The WINT2 quantizer. For one column it tries a few candidates for the code parameters, each with
  * every group's best nibble and bytes, keeps the one that errs least, and fits the super scale. */
-#include <float.h>
-
-#include "formats/wint2.h"
+#include "formats/wint2_parameters.h"
 
 #define GROUP MOE_WINT2_GROUP
-#define LAST_NIBBLE 15
 
-/* The step that suits weights of unit variance. */
-#define UNIT_STEP 0.061
-
-/* The widest group is aimed at this nibble. Those above are for outliers and important inputs. */
-#define TOP_NIBBLE 11
-
-/* code = (byte * slope >> 8) + first, which is the grid that the vector kernels decode fastest
- * (see docs/formats.md). */
-typedef struct code_parameters {
-    uint32_t slope, first;
-} code_parameters;
-
-/* Of 200,000 random pairs on that grid, those near slope 30963 suit Gaussian weights best. Each of
- * these is the one that added most to those before it, on Gaussian and on trained columns. */
-static const code_parameters candidates[] = {{30965, 1127}, {30960, 1301}, {30963, 657}};
-
-#define CANDIDATES MOE_COUNT_OF(candidates)
+#define CANDIDATES MOE_COUNT_OF(moe_code_candidates)
 
 typedef struct search {
     const moe_quantize_column *job;
@@ -34,37 +15,6 @@ typedef struct search {
 } search;
 
 _Static_assert(sizeof(search) <= MOE_QUANTIZER_STATE_BYTES, "the quantizer's state is too small");
-
-static void fill_codebook(moe_codebook *book, code_parameters code) {
-    for (int window = 0; window < 4; window++)
-        for (uint32_t byte = 0; byte < MOE_POINTS; byte++) {
-            float q = (float)moe_wint2_window((byte * code.slope >> 8) + code.first, window);
-            book->points[window][byte] = q;
-            book->squares[window][byte] = q * q;
-        }
-}
-
-/* The step that suits a group, from its spread. */
-static double ideal_step(const float *values) {
-    double squares[4] = {0};
-    for (int i = 0; i < GROUP; i += 4)
-        for (int d = 0; d < 4; d++)
-            squares[d] += (double)values[i + d] * values[i + d];
-    return sqrt((squares[0] + squares[1] + squares[2] + squares[3]) / GROUP) * UNIT_STEP;
-}
-
-/* Stores the super scale, and returns it as its dtype holds it. No weight can then overflow,
- * and small ones do not all round to zero. */
-static float store_super_scale(const moe_quantize_column *job, double scale) {
-    const moe_plane *plane = &job->matrix->parts[MOE_PART_SUPER_SCALE];
-    double largest = plane->dtype == MOE_F16 ? 65504 : FLT_MAX / 512;
-    double least = plane->dtype == MOE_F16    ? 0x1p-24
-                   : plane->dtype == MOE_BF16 ? 0x1p-133
-                                              : 0x1p-149;
-    moe_store_float(plane->dtype, plane->data, job->column * plane->stride,
-                    (float)fmax(least, fmin(scale, largest)));
-    return moe_plane_float(plane, job->column);
-}
 
 /* A group in units of the super scale, where the step is the nibble itself. */
 static void load_targets(const search *s, int64_t group, moe_target targets[MOE_TARGETS]) {
@@ -81,19 +31,6 @@ static void load_targets(const search *s, int64_t group, moe_target targets[MOE_
         }
 }
 
-/* A point's first coordinate rises with its byte, so the points near a target are a run of bytes.
- * Half of them judge a nibble as well as all would. Runs start at multiples of 8, for the loads. */
-static void find_starts(code_parameters code, const moe_target targets[MOE_TARGETS], float step,
-                        int32_t starts[MOE_TARGETS]) {
-    float bytes_per_code = 256 / (float)code.slope;
-    for (int t = 0; t < MOE_TARGETS; t++) {
-        float q = targets[t].linear[0] / (-2 * targets[t].weights[0] * step);
-        float byte = ((q + 32.5F) * 512 - (float)code.first) * bytes_per_code;
-        int64_t start = (int64_t)byte - (MOE_POINTS_TRIED - 8) / 2;
-        starts[t] = (int32_t)moe_clamp(start, 0, MOE_POINTS - MOE_POINTS_TRIED) & ~7;
-    }
-}
-
 typedef struct choice {
     int nibble;
     float error; /* less that of zeros */
@@ -105,11 +42,15 @@ static choice choose_nibble(const search *s, int candidate, const moe_target *ta
     choice best = {0, 0};
     int first = guess - 1, last;
     do {
-        first = (int)moe_clamp(first, 0, LAST_NIBBLE + 1 - MOE_STEPS_TRIED);
+        first = (int)moe_clamp(first, 0, MOE_LAST_NIBBLE + 1 - MOE_STEPS_TRIED);
         last = first + MOE_STEPS_TRIED - 1;
         float sums[MOE_STEPS_TRIED];
         int32_t starts[MOE_TARGETS];
-        find_starts(candidates[candidate], targets, (float)(first + last) / 2, starts);
+        const float step = (float)(first + last) / 2;
+        for (int t = 0; t < MOE_TARGETS; t++)
+            starts[t] =
+                moe_first_point_near(moe_code_candidates[candidate],
+                                     targets[t].linear[0] / (-2 * targets[t].weights[0] * step));
         s->job->kernels->codebook.score_steps(&s->books[candidate], targets, starts, (float)first,
                                               sums);
         for (int nibble = first; nibble <= last; nibble++) {
@@ -118,7 +59,7 @@ static choice choose_nibble(const search *s, int candidate, const moe_target *ta
                 best = (choice){nibble, error};
         }
         first = last + 1;
-    } while (best.nibble == last && last < LAST_NIBBLE);
+    } while (best.nibble == last && last < MOE_LAST_NIBBLE);
     return best;
 }
 
@@ -138,8 +79,8 @@ static int choose_candidate(const search *s) {
     for (int64_t group = 0; group < s->job->matrix->k / GROUP; group++) {
         moe_target targets[MOE_TARGETS];
         load_targets(s, group, targets);
-        double guess = ideal_step(s->job->values + group * GROUP) / s->super_scale;
-        choice best = {.nibble = (int)fmin(guess, LAST_NIBBLE)};
+        double guess = moe_ideal_step(s->job->values + group * GROUP) / s->super_scale;
+        choice best = {.nibble = (int)fmin(guess, MOE_LAST_NIBBLE)};
         for (int c = 0; c < CANDIDATES; c++) {
             best = choose_nibble(s, c, targets, best.nibble);
             errors[c] += best.error;
@@ -152,27 +93,17 @@ static int choose_candidate(const search *s) {
     return best;
 }
 
-static void store_parameter(const moe_quantize_column *job, moe_part part, float value) {
-    const moe_plane *plane = &job->matrix->parts[part];
-    ((float *)plane->data)[job->column * plane->stride] = value;
-}
-
 static void fit(const moe_quantize_column *job) {
-    double widest = 0;
-    for (int64_t input = 0; input < job->matrix->k; input += GROUP)
-        widest = fmax(widest, ideal_step(job->values + input));
-
     search *s = job->state;
     s->job = job;
-    s->super_scale = store_super_scale(job, widest / TOP_NIBBLE);
+    s->super_scale = moe_choose_super_scale(job);
     s->cross = s->norm = 0;
     for (int c = 0; c < CANDIDATES; c++)
-        fill_codebook(&s->books[c], candidates[c]);
+        moe_fill_codebook(&s->books[c], moe_code_candidates[c]);
     s->chosen = choose_candidate(s);
     for (int64_t group = 0; group < job->matrix->k / GROUP; group++)
         *nibble_of(s, group) = bytes_of(s, group)[s->chosen];
-    store_parameter(job, MOE_PART_CODE_SCALE, (float)candidates[s->chosen].slope / 256);
-    store_parameter(job, MOE_PART_CODE_ZP, (float)candidates[s->chosen].first - 0.5F);
+    moe_store_code_parameters(job, moe_code_candidates[s->chosen]);
 }
 
 static void round_codes(const moe_quantize_column *job, moe_range inputs) {
@@ -197,7 +128,7 @@ static void round_codes(const moe_quantize_column *job, moe_range inputs) {
 static void refit(const moe_quantize_column *job) {
     const search *s = job->state;
     if (s->cross < 0)
-        store_super_scale(job, s->super_scale * s->cross / (-2 * s->norm));
+        moe_store_super_scale(job, s->super_scale * s->cross / (-2 * s->norm));
 }
 
-const moe_quantizer moe_wint2_quantizer = {fit, round_codes, refit};
+const moe_quantizer moe_wint2_quantizer = {fit, round_codes, refit, &moe_wint2_feedback};

@@ -32,6 +32,11 @@ typedef struct moe_codebook_kernels {
     /* For each target, the first of all the points with the least score. */
     void (*nearest)(const moe_codebook *book, const moe_target targets[MOE_TARGETS], float step,
                     uint8_t chosen[MOE_TARGETS]);
+
+    /* Under any metric: of the MOE_POINTS_TRIED points from `start` on, the first whose norm plus
+     * its product with `linear` is least. */
+    int (*nearest_under)(const moe_codebook *book, const float norms[MOE_POINTS],
+                         const float linear[4], int32_t start);
 } moe_codebook_kernels;
 
 #endif

@@ -15,6 +15,7 @@ typedef enum moe_part {
     MOE_PART_SCALES,
     MOE_PART_ZEROS,
     MOE_PART_INPUT_GROUPS,
+    MOE_PART_INPUT_SIGNS,
     MOE_PART_BIAS,
     MOE_PART_COUNT,
 } moe_part;
@@ -49,6 +50,7 @@ typedef struct moe_matrix {
     int64_t n, k;
     moe_plane parts[MOE_PART_COUNT];
     moe_groups groups;
+    int64_t rotation; /* the kernels ignore it: their rows are already rotated */
 } moe_matrix;
 
 static inline uint8_t *moe_plane_byte(const moe_plane *plane, int64_t row, int64_t i) {
@@ -86,7 +88,7 @@ typedef enum moe_layout {
     MOE_LAYOUT_INT4,
     MOE_LAYOUT_GPTQ,
     MOE_LAYOUT_AWQ,
-    MOE_LAYOUT_REORDERED, /* packed, but in another order than its rows, so it has no kernel */
+    MOE_LAYOUT_ADAPTED, /* any, whose rows must first be reordered or rotated: it has no kernel */
     MOE_BLOCK_LAYOUTS(MOE_LAYOUT_ID)
     /* Plus a moe_packing_id. `data` holds the bands, and its row stride is a column's bytes. */
     MOE_LAYOUT_PACKED,

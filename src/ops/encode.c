@@ -4,7 +4,7 @@
 #include "core/scratch.h"
 #include "ops/floats.h"
 
-/* Values loaded at a time: whole groups of every encoding. */
+/* Values loaded at a time: whole groups of every encoding, and whole blocks of a rotation. */
 #define PART 2048
 
 void moe_encoded_lay_out(moe_encoded *encoded, int64_t length, bool holds_each) {
@@ -48,6 +48,7 @@ static void encode_task(void *data, int64_t task, int32_t worker) {
             int64_t n = moe_min(PART, job->length - first);
             moe_load_floats(job->kernels, job->x.tensor, moe_position_of(&job->x, row) + first, n,
                             values);
+            moe_rotate(&job->encoded->rotation, first, values, n);
             for (int encoding = 0; encoding < MOE_ENCODING_COUNT; encoding++)
                 if (job->encoded->has[encoding])
                     moe_encode_part(job->encoded, (moe_encoding)encoding, row, first, values, n);

@@ -3,6 +3,7 @@
 #define MOE_OPS_ENCODE_H
 
 #include "core/context.h"
+#include "core/rotation.h"
 #include "core/tensor.h"
 #include "kernels/kernels.h"
 
@@ -24,6 +25,7 @@ typedef struct moe_encoded {
     int64_t offsets[MOE_ENCODING_COUNT]; /* within a row */
     int64_t stride;
     char *rows;
+    moe_rotation rotation; /* which moe_encode_rows applies first */
 } moe_encoded;
 
 /* Sets the offsets and the stride, for rows of that length. A row holds each of the encodings, or

@@ -6,6 +6,9 @@ void moe_ffn_plan(moe_ffn *ffn, const moe_context *ctx, const moe_experts *exper
     moe_projector_init(&ffn->projector, ctx, precision);
     ffn->inputs = moe_projector_admit(&ffn->projector, &experts->input_layouts, experts->hidden);
     ffn->hidden = moe_projector_admit(&ffn->projector, &experts->down_layouts, experts->max_width);
+    ffn->inputs.rotation = moe_rotation_ahead(&experts->banks[0].projections[MOE_UP]);
+    ffn->projector.schedule.cut =
+        moe_max(ffn->projector.schedule.cut, experts->widest_down_rotation);
     moe_encoded_lay_out(&ffn->inputs, experts->hidden, true);
     moe_encoded_lay_out(&ffn->hidden, experts->max_width, false);
 }
@@ -49,8 +52,9 @@ static void activate_columns(const void *data, const moe_segment *segment, moe_r
     const activate_job *job = data;
     const moe_ffn *ffn = job->ffn;
     const moe_kernels *kernels = ffn->projector.schedule.ctx->kernels;
-    moe_encoding encoding =
-        moe_encoding_for(&ffn->projector, segment->projections[MOE_DOWN].layout);
+    const moe_projection *down = &segment->projections[MOE_DOWN];
+    const moe_encoding encoding = moe_encoding_for(&ffn->projector, moe_row_layout(down));
+    const moe_rotation rotation = moe_rotation_ahead(down);
     while (columns.begin < columns.end) {
         bool gated = moe_is_gated(ffn->experts);
         moe_slab gate = project_inputs(job, gated ? MOE_GATE : MOE_UP, segment, columns, worker);
@@ -59,6 +63,7 @@ static void activate_columns(const void *data, const moe_segment *segment, moe_r
         for (int64_t r = 0; r < segment->rows; r++) {
             float *values = up.values + r * up.stride;
             kernels->activate(&ffn->experts->activation, gate.values + r * gate.stride, values, n);
+            moe_rotate(&rotation, columns.begin, values, n);
             moe_encode_part(&ffn->hidden, encoding, segment->first_row + r, columns.begin, values,
                             n);
         }

@@ -1,11 +1,9 @@
 #include "ops/indirect.h"
 
-#include "formats/groups.h"
-
 #define DECODED_COLUMNS 16
 
-/* Rows that are reordered at a time, if they stay F32. */
-#define REORDERED_ROWS 32
+/* Rows that are adapted at a time, if they stay F32. */
+#define ADAPTED_ROWS 32
 
 /* Padded, so that the rows of a tile do not compete for one cache set. */
 static int64_t stride_of(int64_t k) {
@@ -13,7 +11,7 @@ static int64_t stride_of(int64_t k) {
 }
 
 int64_t moe_indirect_floats(moe_layout layout, int64_t k) {
-    return (layout == MOE_LAYOUT_REORDERED ? 1 + REORDERED_ROWS : DECODED_COLUMNS) * stride_of(k);
+    return (DECODED_COLUMNS + (layout == MOE_LAYOUT_ADAPTED ? ADAPTED_ROWS : 0)) * stride_of(k);
 }
 
 /* Decodes a few columns at a time, and multiplies them as F32. */
@@ -34,15 +32,46 @@ static void run_decoded(const moe_matmul *floats, const moe_matmul_job *job, flo
     }
 }
 
-/* Puts the rows in the order of the matrix's codes, and encodes them for its kernel. */
-static void run_reordered(const moe_matmul *matmul, const moe_encoder *encoder,
-                          const moe_matmul_job *job, float *values) {
-    const int64_t k = job->matrix->k, room = REORDERED_ROWS * stride_of(k) * (int64_t)sizeof(float);
+/* What is still to be done to a row before it meets the weights. */
+typedef struct adapter {
+    moe_rotation rotation;
+    const uint32_t *places; /* of its inputs among the codes; NULL: their own */
+    const moe_encoder *encoder;
+    int64_t k;
+} adapter;
+
+/* `values` has room for two rows. */
+static void adapt(const adapter *a, const float *row, float *values, void *encoded) {
+    const int64_t padded = moe_round_up(a->k, MOE_UNIT);
+    if (a->rotation.block > 0) {
+        row = memcpy(values, row, (size_t)padded * sizeof *row);
+        moe_rotate(&a->rotation, 0, values, a->k);
+    }
+    if (a->places) {
+        float *sorted = values + padded;
+        memset(sorted, 0, (size_t)padded * sizeof *sorted); /* damaged places may leave gaps */
+        for (int64_t i = 0; i < a->k; i++)
+            sorted[moe_min(a->places[i], a->k - 1)] = row[i];
+        row = sorted;
+    }
+    a->encoder->encode(encoded, row, padded);
+}
+
+static void run_adapted(const moe_kernels *kernels, const moe_matmul *matmuls,
+                        const moe_projection *projection, const moe_matmul_job *job,
+                        float *values) {
+    const moe_matrix *matrix = job->matrix;
+    const bool sorted = moe_is_sorted(projection) && moe_input_entry(matrix, 0) >= 0;
+    const bool decodes = !matmuls[projection->layout].run || (matrix->groups.reordered && !sorted);
+    const moe_matmul *matmul = &matmuls[decodes ? MOE_LAYOUT_F32 : projection->layout];
+    const adapter a = {projection->rotated_ahead ? (moe_rotation){0} : moe_rotation_of(matrix),
+                       sorted && !decodes ? matrix->parts[MOE_PART_INPUT_GROUPS].data : NULL,
+                       &kernels->encoders[matmul->encoding], matrix->k};
+    const int64_t room = ADAPTED_ROWS * stride_of(a.k) * (int64_t)sizeof(float);
     const int64_t stride =
-        moe_round_up(moe_encoded_bytes(encoder, k), MOE_CACHE_LINE) | MOE_CACHE_LINE;
+        moe_round_up(moe_encoded_bytes(a.encoder, a.k), MOE_CACHE_LINE) | MOE_CACHE_LINE;
     const int64_t parts = moe_ceil_div(job->row_count, room / stride);
-    const uint32_t *places = job->matrix->parts[MOE_PART_INPUT_GROUPS].data;
-    char *encoded = (char *)(values + stride_of(k));
+    char *encoded = (char *)(values + DECODED_COLUMNS * stride_of(a.k));
     const void *rows[MOE_MATMUL_MAX_ROWS];
     moe_matmul_job part = *job;
     part.rows = rows;
@@ -51,23 +80,21 @@ static void run_reordered(const moe_matmul *matmul, const moe_encoder *encoder,
         part.row_count = range.end - range.begin;
         part.out = job->out + range.begin * job->out_stride;
         for (int64_t r = 0; r < part.row_count; r++) {
-            const float *row = job->rows[range.begin + r];
-            memset(values, 0, (size_t)k * sizeof *values); /* damaged places may leave gaps */
-            for (int64_t i = 0; i < k; i++)
-                values[moe_min(places[i], k - 1)] = row[i];
-            encoder->encode(encoded + r * stride, values, k);
+            adapt(&a, job->rows[range.begin + r], values, encoded + r * stride);
             rows[r] = encoded + r * stride;
         }
-        matmul->run(&part);
+        if (decodes)
+            run_decoded(matmul, &part, values);
+        else
+            matmul->run(&part);
     }
 }
 
 void moe_multiply_indirectly(const moe_kernels *kernels, const moe_matmul *matmuls,
-                             moe_layout layout, const moe_matmul_job *job) {
+                             const moe_projection *projection, const moe_matmul_job *job) {
     float *values = (float *)((char *)job->scratch + MOE_MATMUL_SCRATCH_BYTES);
-    const moe_matmul *packed = &matmuls[MOE_LAYOUT_PACKED + job->matrix->packing];
-    if (layout == MOE_LAYOUT_REORDERED && packed->run && moe_input_entry(job->matrix, 0) >= 0)
-        run_reordered(packed, &kernels->encoders[packed->encoding], job, values);
+    if (moe_row_layout(projection) == MOE_LAYOUT_ADAPTED)
+        run_adapted(kernels, matmuls, projection, job, values);
     else
         run_decoded(&matmuls[MOE_LAYOUT_F32], job, values);
 }

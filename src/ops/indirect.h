@@ -1,14 +1,14 @@
-/* The layouts that have no kernel of their own. Both take F32 rows. */
+/* The projections that no kernel takes as they are. Their rows come as F32. */
 #ifndef MOE_OPS_INDIRECT_H
 #define MOE_OPS_INDIRECT_H
 
-#include "kernels/kernels.h"
+#include "formats/projection.h"
 
-/* The floats of scratch that such a layout needs after that of the kernels. */
+/* The floats of scratch that those with such a moe_row_layout need after that of the kernels. */
 int64_t moe_indirect_floats(moe_layout layout, int64_t k);
 
 /* `matmuls` are those of the call's precision. */
 void moe_multiply_indirectly(const moe_kernels *kernels, const moe_matmul *matmuls,
-                             moe_layout layout, const moe_matmul_job *job);
+                             const moe_projection *projection, const moe_matmul_job *job);
 
 #endif

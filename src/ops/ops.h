@@ -33,9 +33,11 @@ bool moe_run_masked_scatter(moe_call *call, const struct moe_scatter_plan *plan)
 bool moe_run_kv(moe_call *call, const struct moe_kv_plan *plan);
 
 bool moe_run_dequantize(moe_call *call, const moe_projection *weight, const moe_tensor *out);
-/* `source` is [E, N, K], and `importance` is [E, K] or absent. */
-bool moe_run_quantize(moe_call *call, const moe_tensor *source, const moe_tensor *importance,
-                      const moe_projection *weight);
+/* In these two, `importance` and `hessian` have an axis of experts if they are set, and `damping`
+ * has its default filled in. The second is for a `hessian`. */
+bool moe_run_quantize(moe_call *call, const moe_quantize_args *args, const moe_projection *weight);
+bool moe_run_quantize_fed(moe_call *call, const moe_quantize_args *args,
+                          const moe_projection *weight);
 
 /* Copies a weight into another of the same shape and packing: it packs, or unpacks. A part that
  * `to` lacks is left out. It moves bits and has no formula, so it serves the reference too. */

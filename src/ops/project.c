@@ -78,7 +78,8 @@ static void add_bias(const moe_kernels *kernels, const moe_matmul_job *job) {
 moe_slab moe_project_slab(const moe_projector *projector, moe_product product,
                           const moe_segment *segment, moe_range columns, int32_t worker) {
     const moe_projection *projection = &segment->projections[product.projection];
-    moe_encoding encoding = moe_encoding_for(projector, projection->layout);
+    const moe_layout layout = moe_row_layout(projection);
+    moe_encoding encoding = moe_encoding_for(projector, layout);
     const void *rows[MOE_MATMUL_MAX_ROWS];
     for (int64_t r = 0; r < segment->rows; r++) {
         int64_t row = segment->first_row + r;
@@ -100,11 +101,11 @@ moe_slab moe_project_slab(const moe_projector *projector, moe_product product,
         .out_stride = moe_round_up(skipped + width, MOE_STRIP) + ROW_PADDING,
         .scratch = memory + 2 * SLAB_BYTES,
     };
-    if (projector->matmuls[projection->layout].run)
-        projector->matmuls[projection->layout].run(&job);
+    if (projector->matmuls[layout].run)
+        projector->matmuls[layout].run(&job);
     else
-        moe_multiply_indirectly(projector->schedule.ctx->kernels, projector->matmuls,
-                                projection->layout, &job);
+        moe_multiply_indirectly(projector->schedule.ctx->kernels, projector->matmuls, projection,
+                                &job);
     const bool scaled = projection->scales.dtype != MOE_NONE;
     if (scaled || product.row_weights)
         scale_rows(&job, scaled ? moe_plane_float(&projection->scales, segment->expert) : 1,

@@ -56,9 +56,10 @@ bool moe_run_project(moe_call *call, const moe_project_args *args, const moe_pro
                      const moe_slots *slots) {
     project_job job = {args, weight, slots, .input_by_slot = args->x.ndim == 3};
     moe_layout_set layouts = {0};
-    layouts.has[weight->layout] = true;
+    layouts.has[moe_row_layout(weight)] = true;
     moe_projector_init(&job.projector, call->ctx, args->precision);
     job.inputs = moe_projector_admit(&job.projector, &layouts, weight->first.k);
+    job.inputs.rotation = moe_rotation_ahead(weight);
     moe_encoded_lay_out(&job.inputs, weight->first.k, true);
 
     int64_t tokens = args->x.shape[0];

@@ -1,6 +1,7 @@
 #include "core/parallel.h"
-#include "ops/floats.h"
+#include "ops/hessian.h"
 #include "ops/ops.h"
+#include "ops/quantize_column.h"
 
 /* Columns a task. A k-major format then has one writer for most cache lines. */
 #define COLUMNS 64
@@ -10,41 +11,45 @@
 
 typedef struct quantize_job {
     const moe_kernels *kernels;
-    const moe_tensor *source, *importance;
+    const moe_quantize_args *args;
     const moe_projection *weight;
-    char *workers; /* each: the quantizer's state, the chunks, K values and K importances */
+    char *workers; /* each: the quantizer's state, the chunks, K doubles and 2 K floats */
     int64_t chunks_at, rows_at, worker_stride;
     int64_t tasks_per_expert;
 } quantize_job;
 
-/* The expert's importances over the largest of them; NULL if they say nothing. */
-static const float *load_importance(const quantize_job *job, int64_t expert, float *to) {
-    int64_t k = job->weight->first.k;
-    if (!moe_present(job->importance))
+/* The expert's importances, damped, over the largest of them; NULL if they say nothing. A rotation
+ * gives each input the mean of its block. */
+static const float *load_importance(const quantize_job *job, int64_t expert, double *work,
+                                    float *to) {
+    const int64_t k = job->weight->first.k, block = moe_max(job->weight->first.rotation, 1);
+    if (!moe_present(&job->args->importance))
         return NULL;
-    moe_load_floats(job->kernels, job->importance, expert * k, k, to);
-    float largest = 0;
+    moe_load_floats(job->kernels, &job->args->importance, expert * k, k, to);
     for (int64_t i = 0; i < k; i++)
-        largest = fmaxf(largest, to[i]);
+        work[i] = to[i];
+    const double added = moe_damping_of(job->args->damping, work, k);
+    double largest = 0;
+    for (int64_t b = 0; b < k / block; b++) {
+        work[b] = 0;
+        for (int64_t i = b * block; i < (b + 1) * block; i++)
+            work[b] += to[i] + added;
+        largest = fmax(largest, work[b]);
+    }
     if (largest == 0)
         return NULL;
     for (int64_t i = 0; i < k; i++)
-        to[i] = fmaxf(to[i] / largest, LEAST_IMPORTANCE);
+        to[i] = fmaxf((float)(work[i / block] / largest), LEAST_IMPORTANCE);
     return to;
 }
 
 static void quantize_column(const moe_quantize_column *job) {
-    const moe_matrix *matrix = job->matrix;
-    const moe_quantizer *quantizer = matrix->format->quantizer;
-    memset(job->chunks, 0, (size_t)moe_ceil_div(matrix->k, MOE_CHUNK) * sizeof *job->chunks);
+    const moe_quantizer *quantizer = job->matrix->format->quantizer;
     quantizer->fit(job);
-    quantizer->round(job, (moe_range){0, matrix->k});
+    quantizer->round(job, (moe_range){0, job->matrix->k});
     if (quantizer->refit)
         quantizer->refit(job);
-    for (int64_t first = 0; first < matrix->k; first += MOE_CHUNK)
-        matrix->format->map(MOE_WRITE, matrix, (moe_range){job->column, job->column + 1},
-                            moe_first_of(first, MOE_CHUNK, matrix->k),
-                            &job->chunks[first / MOE_CHUNK]);
+    moe_write_column(job);
 }
 
 static void quantize_task(void *data, int64_t task, int32_t worker) {
@@ -52,33 +57,32 @@ static void quantize_task(void *data, int64_t task, int32_t worker) {
     int64_t expert = task / job->tasks_per_expert, first = task % job->tasks_per_expert * COLUMNS;
     moe_matrix matrix = moe_expert_matrix(job->weight, expert);
     char *memory = job->workers + worker * job->worker_stride;
-    float *values = (float *)(memory + job->rows_at);
+    double *work = (double *)(memory + job->rows_at);
+    float *values = (float *)(work + matrix.k);
     moe_quantize_column column = {.kernels = job->kernels,
                                   .matrix = &matrix,
                                   .values = values,
-                                  .importance = load_importance(job, expert, values + matrix.k),
+                                  .importance =
+                                      load_importance(job, expert, work, values + matrix.k),
                                   .chunks = (moe_unpacked *)(memory + job->chunks_at),
                                   .state = memory};
     for (column.column = first; column.column < moe_min(first + COLUMNS, matrix.n);
          column.column++) {
-        moe_load_floats(job->kernels, job->source, (expert * matrix.n + column.column) * matrix.k,
-                        matrix.k, values);
+        moe_load_column(&column, &job->args->source, expert, values);
         quantize_column(&column);
     }
 }
 
-bool moe_run_quantize(moe_call *call, const moe_tensor *source, const moe_tensor *importance,
-                      const moe_projection *weight) {
+bool moe_run_quantize(moe_call *call, const moe_quantize_args *args, const moe_projection *weight) {
     quantize_job job = {.kernels = call->ctx->kernels,
-                        .source = source,
-                        .importance = importance,
+                        .args = args,
                         .weight = weight,
                         .worker_stride = MOE_QUANTIZER_STATE_BYTES,
                         .tasks_per_expert = moe_ceil_div(weight->first.n, COLUMNS)};
     int64_t k = weight->first.k, tasks = weight->experts * job.tasks_per_expert;
     job.chunks_at =
         moe_reserve(&job.worker_stride, moe_ceil_div(k, MOE_CHUNK), sizeof(moe_unpacked));
-    job.rows_at = moe_reserve(&job.worker_stride, 2 * k, sizeof(float));
+    job.rows_at = moe_reserve(&job.worker_stride, 2 * k, sizeof(double));
     job.workers = moe_workspace(call, moe_worker_count(call->ctx, tasks), job.worker_stride);
     if (!job.workers)
         return false;

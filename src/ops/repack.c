@@ -104,6 +104,10 @@ static void repack_task(void *data, int64_t task, int32_t worker) {
 
 void moe_run_repack(const moe_context *ctx, const moe_projection *from, const moe_projection *to) {
     repack_job job = {from, to, moe_ceil_div(from->first.n, COLUMNS), 0};
+    const moe_plane *signs = &from->first.parts[MOE_PART_INPUT_SIGNS];
+    const moe_plane *copy = &to->first.parts[MOE_PART_INPUT_SIGNS];
+    if (signs->dtype != MOE_NONE)
+        moe_copy_strided(copy->data, copy->stride, signs->data, signs->stride, from->first.k, 1);
     if (to->plain_dtypes[MOE_PART_INPUT_GROUPS] != MOE_NONE) { /* first: they place the codes */
         job.tasks = moe_task_count(ctx, from->experts, from->first.k * 16);
         moe_parallel_for(ctx, job.tasks, input_groups_task, &job);

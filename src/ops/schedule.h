@@ -16,8 +16,8 @@ typedef struct moe_segment {
 
 typedef struct moe_schedule {
     const moe_context *ctx;
-    /* Columns are cut at multiples of this: whole strips for the kernels, and whole groups for
-     * whatever encodes the results. */
+    /* Columns are cut at multiples of this: whole strips for the kernels, and whole groups and
+     * blocks for whatever rotates and encodes the results. */
     int64_t cut;
     moe_segment *segments;
     int64_t segment_count, row_count;

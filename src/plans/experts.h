@@ -25,7 +25,8 @@ struct moe_experts {
     int64_t hidden, max_width;
     moe_activation_params activation;
     moe_layout_set input_layouts, down_layouts;
-    const moe_span *spans; /* where the weights lie, for the overlap check */
+    int64_t widest_down_rotation; /* of those that are applied ahead */
+    const moe_span *spans;        /* where the weights lie, for the overlap check */
     int64_t span_count;
     void *packed; /* the weights, if they are its own */
     moe_allocator allocator;

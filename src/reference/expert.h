@@ -5,13 +5,17 @@
 #include "core/call.h"
 #include "plans/experts.h"
 
-/* One output of a projection, with its scale and bias. `column` has room for K weights. */
+/* The inputs as the projection's stored weights meet them. */
+void moe_reference_rotate(const moe_projection *projection, const double *input, double *rotated);
+
+/* One output of a projection, with its scale and bias, from rotated inputs. `column` has room for K
+ * weights. */
 double moe_reference_output(const moe_projection *projection, int64_t expert, int64_t output,
                             const double *input, float *column);
 
 typedef struct moe_expert_buffers {
     double *x, *y, *sum; /* [H]; `sum` is the caller's */
-    double *hidden;
+    double *hidden, *rotated[2];
     float *column;
 } moe_expert_buffers;
 

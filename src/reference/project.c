@@ -5,7 +5,7 @@
 bool moe_reference_project(moe_call *call, const moe_project_args *args,
                            const moe_projection *weight, const moe_slots *slots) {
     int64_t n = weight->first.n, k = weight->first.k;
-    double *input = moe_scratch(call, k, sizeof *input);
+    double *input = moe_scratch(call, 2 * k, sizeof *input);
     float *column = input ? moe_scratch(call, k, sizeof *column) : NULL;
     if (!column)
         return false;
@@ -14,9 +14,11 @@ bool moe_reference_project(moe_call *call, const moe_project_args *args,
         int64_t row = args->x.ndim == 3 ? slot : slot / slots->top_k;
         for (int64_t i = 0; i < k; i++)
             input[i] = moe_get_real(&args->x, row * k + i);
+        moe_reference_rotate(weight, input, input + k);
         for (int64_t c = 0; c < n; c++)
             moe_set_real(&args->out, slot * n + c,
-                         expert < 0 ? 0 : moe_reference_output(weight, expert, c, input, column));
+                         expert < 0 ? 0
+                                    : moe_reference_output(weight, expert, c, input + k, column));
     }
     return true;
 }

@@ -52,7 +52,8 @@ void draw_pack(trial *t) {
 static moe_weight blank_like(const moe_weight *weight) {
     moe_weight blank = {.format = weight->format,
                         .group_inputs = weight->group_inputs,
-                        .group_outputs = weight->group_outputs};
+                        .group_outputs = weight->group_outputs,
+                        .rotation = weight->rotation};
     bool strided = pick_flag() && !moe_format_at(weight->format)->interleaved_columns;
     for (int part = 0; part < MOE_PART_BIAS; part++) {
         const moe_tensor *t = moe_part_of(weight, part);

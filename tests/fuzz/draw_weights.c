@@ -37,6 +37,10 @@ void draw_dequantize(trial *t) {
     int64_t experts = pick_length(2), n = valid_n(kind, pick_length(20));
     int64_t k = valid_k(kind, pick_length(200));
     put_weight(t, &a->weight, kind, experts, n, k);
+    moe_weight plain = a->weight;
+    if (plain.format == MOE_FORMAT_PACKED)
+        assert_ok(NULL, moe_unpack_describe(NULL, &a->weight, &plain));
+    t->bound = plain.rotation > 1 ? 1e-6 : 0;
     put(t, &a->out, COMPUTED, FLOAT_TENSOR(experts, n, k));
 }
 
@@ -48,8 +52,12 @@ void draw_quantize(trial *t) {
     put(t, &a->source, READ, GAUSSIAN_TENSOR(experts, n, k));
     put(t, &a->importance, READ,
         PERHAPS(uniform(pick_flag() ? STRIDED(MOE_F32, k) : STRIDED(MOE_F32, experts, k), 0, 2)));
+    const bool fed = !moe_present(&a->importance) && pick_flag();
+    put(t, &a->hessian, READ,
+        fed ? gaussian(STRIDED(pick_flag() ? MOE_F32 : MOE_F64, k, k), 1) : ABSENT);
+    add_float(t, &a->damping);
     a->weight = blank_weight(kind, VARIED, experts, n, k);
-    add_weight(t, &a->weight, kind->format == MOE_FORMAT_WINT2 ? ROUNDED : MOVED);
+    add_weight(t, &a->weight, fed || kind->format == MOE_FORMAT_WINT2 ? ROUNDED : MOVED);
 }
 
 /* The promise is for many long tokens, and the search finds the unluckiest of short ones. */

@@ -33,13 +33,15 @@ static void make_up_header(uint8_t *bytes) {
         int part = pick(0, MOE_PART_BIAS - 1);
         header.dtypes[part] = (uint8_t)pick(-1, MOE_BOOL + 1);
     }
-    moe_projection weight = {.first = {.n = header.n,
-                                       .k = header.k,
-                                       .groups = {.inputs = header.group_inputs,
-                                                  .outputs = header.group_outputs,
-                                                  .reordered = header.reordered}},
-                             .experts = header.experts,
-                             .plain_format = (moe_format)header.format};
+    moe_projection weight = {
+        .first = {.n = header.n,
+                  .k = header.k,
+                  .rotation = header.rotation ? (int64_t)1 << (header.rotation - 1) % 40 : 0,
+                  .groups = {.inputs = header.group_inputs,
+                             .outputs = header.group_outputs,
+                             .reordered = header.reordered}},
+        .experts = header.experts,
+        .plain_format = (moe_format)header.format};
     for (int part = 0; part < MOE_PART_BIAS; part++)
         weight.plain_dtypes[part] = (moe_dtype)header.dtypes[part];
     header = moe_packed_header_of(&weight);

@@ -24,7 +24,7 @@ typedef struct trial {
     void *args;
     operand operands[96];
     operand *packed[6]; /* those that were drawn as a packed weight's data */
-    void *integers[28]; /* the 32-bit integers and enums in the arguments */
+    void *integers[36]; /* the 32-bit integers and enums in the arguments */
     float *floats[4];
     int operand_count, packed_count, integer_count, float_count;
     double bound;

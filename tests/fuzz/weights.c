@@ -21,6 +21,7 @@ void add_weight(trial *t, moe_weight *w, role use) {
         add_operand(t, moe_part_of(w, part), use);
     add_operand(t, &w->bias, READ);
     add_integer(t, &w->format);
+    add_integer(t, &w->rotation);
     add_integer(t, &w->group_inputs);
     add_integer(t, &w->group_outputs);
 }

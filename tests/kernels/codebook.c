@@ -77,7 +77,24 @@ static void check_nearest(const moe_kernels *kernels, unsigned variant) {
     }
 }
 
+static void check_nearest_under(const moe_kernels *kernels, unsigned variant) {
+    (void)variant;
+    for (int32_t start = 0; start <= (is_timing() ? 0 : MOE_POINTS - MOE_POINTS_TRIED);
+         start += 8) {
+        search s = random_search(start % 16 ? 2 : 32);
+        float *norms = TENSOR(MOE_F32, MOE_POINTS).data;
+        for (int p = 0; p < MOE_POINTS; p++)
+            norms[p] = (float)(score(s, 0, p, s.step) - score(s, 0, p, 0));
+        assert_int_equal(kernels->codebook.nearest_under(s.book, norms, s.targets->linear, start),
+                         first_best(s, 0, start, MOE_POINTS_TRIED, s.step));
+        TIMED("", MOE_POINTS_TRIED) {
+            kernels->codebook.nearest_under(s.book, norms, s.targets->linear, start);
+        }
+    }
+}
+
 const kernel codebook_kernels[] = {
+    {ENTRY(codebook.nearest_under), PORTABLE | VECTOR, check_nearest_under, 0},
     {ENTRY(codebook.score_steps), PORTABLE | VECTOR, check_score_steps, 0},
     {ENTRY(codebook.nearest), PORTABLE | VECTOR, check_nearest, 0},
     {0},

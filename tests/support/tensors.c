@@ -100,6 +100,19 @@ moe_tensor random_bytes(moe_tensor t) {
     return t;
 }
 
+moe_tensor signs_of(int count, const double *values) {
+    moe_tensor t = TENSOR(MOE_I8, count);
+    for (int i = 0; i < count; i++)
+        ((int8_t *)t.data)[i] = (int8_t)values[i];
+    return t;
+}
+
+moe_tensor random_signs(moe_tensor t) {
+    for (int64_t i = 0; i < t.shape[0]; i++)
+        ((int8_t *)t.data)[i * t.strides[0]] = one_in(2) ? 1 : -1;
+    return t;
+}
+
 moe_tensor random_ids(moe_tensor t, int64_t experts) {
     int64_t favourite = one_in(3) ? random_int(0, experts - 1) : -1;
     bool drops = one_in(2);

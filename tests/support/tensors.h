@@ -35,6 +35,10 @@ moe_tensor uniform(moe_tensor t, double least, double most);
 moe_tensor integers(moe_tensor t, int64_t least, int64_t most);
 moe_tensor random_bytes(moe_tensor t);
 
+/* I8 vectors. The second fills one with 1 and -1. */
+moe_tensor signs_of(int count, const double *values);
+moe_tensor random_signs(moe_tensor t);
+
 /* Ids below `experts`: evenly spread or nearly all the same, and sometimes with dropped ones. */
 moe_tensor random_ids(moe_tensor t, int64_t experts);
 

@@ -285,6 +285,10 @@ moe_weight blank_weight(const weight_kind *kind, weight_style style, int64_t exp
             *t = (style == VARIED ? varied : new_tensor)(t->dtype, t->ndim - skipped,
                                                          t->shape + skipped);
     }
+    if (style == VARIED && one_in(4)) {
+        weight.input_signs = one_in(4) ? ABSENT : random_signs(STRIDED(MOE_I8, k));
+        weight.rotation = (int32_t)moe_min(k & -k, (int64_t)1 << random_int(0, 9));
+    }
     return weight;
 }
 

@@ -25,6 +25,15 @@ MOE_INLINE float least_of(float *scores, int n) {
     return least;
 }
 
+/* The running minima that least_of leaves first reach the least where the scores did. */
+MOE_INLINE int first_least(float *scores, int n) {
+    float least = least_of(scores, n);
+    int best = 0;
+    while (best < n - 1 && scores[best] > least)
+        best++;
+    return best;
+}
+
 static void score_steps(const moe_codebook *book, const moe_target targets[MOE_TARGETS],
                         const int32_t starts[MOE_TARGETS], float step,
                         float sums[MOE_STEPS_TRIED]) {
@@ -48,15 +57,21 @@ static void nearest(const moe_codebook *book, const moe_target targets[MOE_TARGE
         float scores[MOE_POINTS], rise;
         for (int p = 0; p < MOE_POINTS; p++)
             scores[p] = score_of(book, p, &targets[i], step, &rise);
-        /* The running minima that least_of leaves first reach the least where the scores did. */
-        float least = least_of(scores, MOE_POINTS);
-        int best = 0;
-        while (best < MOE_POINTS - 1 && scores[best] > least)
-            best++;
-        chosen[i] = (uint8_t)best;
+        chosen[i] = (uint8_t)first_least(scores, MOE_POINTS);
     }
 }
 
+static int nearest_under(const moe_codebook *book, const float norms[MOE_POINTS],
+                         const float linear[4], int32_t start) {
+    float scores[MOE_POINTS_TRIED];
+    for (int p = 0; p < MOE_POINTS_TRIED; p++) {
+        scores[p] = norms[start + p];
+        for (int d = 0; d < 4; d++)
+            scores[p] += linear[d] * book->points[d][start + p];
+    }
+    return start + first_least(scores, MOE_POINTS_TRIED);
+}
+
 void moe_portable_install_codebook(moe_kernels *kernels) {
-    kernels->codebook = (moe_codebook_kernels){score_steps, nearest};
+    kernels->codebook = (moe_codebook_kernels){score_steps, nearest, nearest_under};
 }

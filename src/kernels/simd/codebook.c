@@ -76,6 +76,23 @@ static void nearest(const moe_codebook *book, const moe_target targets[MOE_TARGE
     }
 }
 
+static int nearest_under(const moe_codebook *book, const float norms[MOE_POINTS],
+                         const float linear[4], int32_t start) {
+    vf least = vf_set(INFINITY);
+    vi best = {0}, numbers = vi_lane_numbers() + start;
+    UNROLL
+    for (int64_t p = 0; p < MOE_POINTS_TRIED; p += LANES) {
+        vf scores = vf_load(norms + start + p);
+        UNROLL
+        for (int d = 0; d < 4; d++)
+            scores = vf_fma(vf_set(linear[d]), vf_load(&book->points[d][start + p]), scores);
+        best = vi_max(best, (scores < least) & numbers);
+        least = vf_min(least, scores);
+        numbers += (int32_t)LANES;
+    }
+    return (uint8_t)~vi_largest((least == least_lane(least)) & ~best & 255);
+}
+
 void ISA_NAME(install_codebook)(moe_kernels *kernels) {
-    kernels->codebook = (moe_codebook_kernels){score_steps, nearest};
+    kernels->codebook = (moe_codebook_kernels){score_steps, nearest, nearest_under};
 }
