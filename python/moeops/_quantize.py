@@ -7,24 +7,39 @@ from ._call import Call
 from ._weights import Weight, as_weight, dense_shape, describe_format, weight_fields
 
 
-def quantize(source: Array, format: str, *, importance: "Array | None" = None) -> Weight:
+def quantize(
+    source: Array,
+    format: str,
+    *,
+    importance: "Array | None" = None,
+    hessian: "Array | None" = None,
+    damping: float = 0,
+    input_signs: "Array | None" = None,
+    rotation: int = 0,
+) -> Weight:
     """Quantizes `source`, float [E, N, K] or [N, K], to "wint2", "q4_0" or "q8_0".
 
-    `importance`, float32 [K] or [E, K], is the mean square of each input.
+    `importance`, float32 [K] or [E, K], is the mean square of each input. Better is `hessian`,
+    float32 or float64 [K, K] or [E, K, K], the mean product of each two: each rounding error is
+    then made up for by later weights. Either gains `damping` times its median mean square, which
+    at 0 is 0.3.
+
+    The result has the `input_signs` and `rotation`, and stores its weights rotated to suit.
     """
     call = Call("moe_quantize")
     call.follow("source", source)
     call.fields["source"] = call.view("source", source, weight=True)
-    call.optional(importance=importance)
+    call.optional(importance=importance, hessian=hessian)
     if source.ndim not in (2, 3):
         message = f"source has shape {list(source.shape)}, but must be [E, N, K] or [N, K]"
         raise call.error(message, "MOE_ERR_SHAPE")
     sizes = (1, *source.shape)[-3:]
-    arrays, views = {}, {}
+    fields: dict[str, Any] = {"input_signs": input_signs, "rotation": rotation}
     for part, (dtype, shape) in describe_format("moe_quantize", format, *sizes).items():
-        arrays[part], views[part] = call.allocate(part, shape[3 - source.ndim :], dtype)
-    call.run(weight={"format": format, **views})
-    return Weight(format, **arrays)
+        fields[part], _ = call.allocate(part, shape[3 - source.ndim :], dtype)
+    weight = Weight(format, **fields)
+    call.run(weight=weight_fields(call, "weight", weight), damping=damping)
+    return weight
 
 
 def dequantize(weight: "Weight | Array", *, dtype: "DType | None" = None) -> Any:

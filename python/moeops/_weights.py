@@ -27,8 +27,9 @@ AXES = {
     "scales": 3,
     "zeros": 3,
     "input_groups": 2,
+    "input_signs": 1,
 }
-SETTINGS = ("group_inputs", "group_outputs")
+SETTINGS = ("group_inputs", "group_outputs", "rotation")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -41,6 +42,9 @@ class Weight:
 
     `group_inputs` and `group_outputs` say how many share one of `scales`. At 0 they come from the
     shapes, which must then divide. Scales of dtype uint16 are the bits of bfloat16.
+
+    With `input_signs`, int8 [K] of 1 and -1, and `rotation`, a power of two, the inputs are
+    multiplied by the signs and then block by block by a Hadamard matrix before they meet `data`.
     """
 
     format: str
@@ -55,6 +59,8 @@ class Weight:
     input_groups: "Array | None" = None
     group_inputs: int = 0
     group_outputs: int = 0
+    input_signs: "Array | None" = None
+    rotation: int = 0
 
     def __post_init__(self) -> None:
         if isinstance(self.format, str):

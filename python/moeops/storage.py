@@ -70,7 +70,8 @@ def save(
         "moeops.formats": json.dumps(formats),
         "moeops.notes": json.dumps(dict(notes)),
     }
-    if any(key.rpartition(".")[2] not in _VERSION_1_FIELDS for key in specs):
+    fields = {key.rpartition(".")[2] for key in specs}
+    if fields - _VERSION_1_FIELDS or any(settings.values()):
         metadata |= {"moeops.version": str(VERSION), "moeops.settings": json.dumps(settings)}
     with _replacing(target) as file:
         _write(file, weights, specs, metadata)

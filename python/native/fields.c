@@ -185,6 +185,8 @@ const field weight_fields[] = {
     FIELD(moe_weight, input_groups),
     FIELD(moe_weight, group_inputs),
     FIELD(moe_weight, group_outputs),
+    FIELD(moe_weight, input_signs),
+    FIELD(moe_weight, rotation),
     {0},
 };
 

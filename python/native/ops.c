@@ -22,7 +22,7 @@ bool succeeded(const moe_context *ctx, moe_status status) {
        F(cache_mode), F(rope_style), F(k_scale), F(k_offset), F(v_scale), F(v_offset), F(k_cache), \
        F(v_cache), F(k_out), F(v_out))                                                             \
     OP(moe_convert, F(in), F(out))                                                                 \
-    OP(moe_quantize, F(source), F(importance), F(weight))                                          \
+    OP(moe_quantize, F(source), F(importance), F(weight), F(hessian), F(damping))                  \
     OP(moe_dequantize, F(weight), F(out))                                                          \
     OP(moe_pack, F(weight), F(out))                                                                \
     OP(moe_unpack, F(packed), F(weight))                                                           \

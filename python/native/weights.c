@@ -2,9 +2,10 @@
 
 #include "ops.h"
 
-/* A weight's tensors have two axes or three. */
+/* A weight's tensors have up to three axes. */
 static PyObject *dtype_and_shape(const moe_tensor *t) {
-    return Py_BuildValue(t->ndim == 2 ? "i(LL)" : "i(LLL)", (int)t->dtype, (long long)t->shape[0],
+    static const char *const formats[] = {"i()", "i(L)", "i(LL)", "i(LLL)"};
+    return Py_BuildValue(formats[t->ndim], (int)t->dtype, (long long)t->shape[0],
                          (long long)t->shape[1], (long long)t->shape[2]);
 }
 
@@ -66,9 +67,9 @@ PyObject *describe_unpacked(PyObject *module, PyObject *args) {
     if (!read_question(args, &ctx, &packed) ||
         !succeeded(ctx, moe_unpack_describe(ctx, &packed, &weight)))
         return NULL;
-    return Py_BuildValue("sN{sisi}", moe_format_name(weight.format), parts_of(&weight),
-                         "group_inputs", weight.group_inputs, "group_outputs",
-                         weight.group_outputs);
+    return Py_BuildValue("sN{sisisi}", moe_format_name(weight.format), parts_of(&weight),
+                         "group_inputs", weight.group_inputs, "group_outputs", weight.group_outputs,
+                         "rotation", weight.rotation);
 }
 
 PyObject *weight_shape(PyObject *module, PyObject *args) {
