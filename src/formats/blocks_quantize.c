@@ -95,7 +95,7 @@ void moe_round_blocks(const moe_quantize_column *job, moe_scaled_block kind, moe
 }
 
 /* Scales that are tried side by side under feedback, and how far apart they put the largest target,
- * in integer steps. The first is the widest. */
+ * in integer steps. */
 #define FED_TRIES 8
 #define FED_STEP 0.3F
 
@@ -129,7 +129,7 @@ float moe_round_fed_block(const moe_quantize_column *job, moe_scaled_block kind,
     for (int i = 0; i < BLOCK; i++)
         extreme = fabsf(targets[i]) > fabsf(extreme) ? targets[i] : extreme;
     for (int t = 0; t < FED_TRIES; t++) {
-        const float steps = (float)kind.least + FED_STEP * (float)(FED_TRIES / 2 - 1 - t);
+        const float steps = (float)kind.least + FED_STEP * (FED_TRIES / 2.0F - 1 - (float)t);
         halves[t] = moe_narrow(MOE_MINIFLOAT_F16, within_f16(extreme / steps));
         scales[t] = moe_widen(MOE_MINIFLOAT_F16, halves[t]);
     }

@@ -146,8 +146,8 @@ void moe_factor(const moe_context *ctx, const moe_tensor *hessian, double dampin
     const moe_square a = {factors->work, factors->k, factors->k + MOE_FACTOR_PADDING};
     /* No pivot is less than the damping unless the Hessian is indefinite. Its entries are at most
      * 1, so none is once the damping passes 2 K. */
-    for (double more = 1;; more *= 10) {
-        const double added = more * load(hessian, damping, rotation, a);
+    for (int raised = 0;; raised++) {
+        const double added = pow(10, raised) * load(hessian, damping, rotation, a);
         for (int64_t i = 0; i < a.n; i++)
             moe_row_of(a, i)[i] += added;
         if (moe_cholesky(ctx, a, added / 2)) {
