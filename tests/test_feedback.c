@@ -126,17 +126,19 @@ static void survives_any_finite_hessian(moe_context *ctx) {
     }
 }
 
-/* Plain rounding loses 3000^2 times the squared error of one weight, which the others can make up.
- */
+/* Plain rounding loses 3000^2 times the squared error of one weight, which the scale and the other
+ * weights can make up. If the scale did not help, their own error would grow tenfold. */
 static void serves_a_massive_input(moe_context *ctx) {
     const moe_tensor source = gaussian(TENSOR(MOE_F32, 1, N, K), 1);
     const moe_tensor narrow = one_token(3000), wide = TENSOR(MOE_F64, K, K);
     for (int64_t i = 0; i < (int64_t)K * K; i++)
         set(&wide, i, get(&narrow, i));
     moe_quantize_args args = arguments(MOE_FORMAT_Q4_0, source, ABSENT);
-    const double plain = loss(round_trip(ctx, args), source, wide);
+    const moe_tensor plain = round_trip(ctx, args);
     args.hessian = narrow;
-    assert_true(loss(round_trip(ctx, args), source, wide) < plain / 100);
+    const moe_tensor fed = round_trip(ctx, args);
+    assert_true(loss(fed, source, wide) < loss(plain, source, wide) / 100);
+    assert_true(close_to(fed, source, 2.5 * relative_error(plain, source)));
 }
 
 /* Undamped, it gives 1.8 times the error. */
@@ -146,6 +148,20 @@ static void survives_the_importance_of_one_token(moe_context *ctx) {
     const double plain = relative_error(round_trip(ctx, args), source);
     args.importance = moe_tensor_view(hessian.data, MOE_F32, MOE_SHAPE(K), (int64_t[]){K + 1});
     assert_true(close_to(round_trip(ctx, args), source, 1.4 * plain));
+}
+
+/* A rotation spreads an input over its block, so only the block's mean importance can count. */
+static void rotation_averages_importance(moe_context *ctx) {
+    const moe_tensor source = gaussian(TENSOR(MOE_F32, 1, N, K), 1);
+    moe_quantize_args args = arguments(MOE_FORMAT_WINT2, source, ABSENT);
+    args.weight.rotation = 2;
+    args.damping = 1e-30F; /* the two medians differ */
+    args.importance = filled(TENSOR(MOE_F32, K), VALUES(64, 0, 0, 2));
+    const moe_tensor uneven = round_trip(ctx, args);
+    args.importance = filled(TENSOR(MOE_F32, K), VALUES(32, 32, 1, 1));
+    assert_true(relative_error(round_trip(ctx, args), uneven) == 0);
+    args.importance = ABSENT;
+    assert_true(relative_error(round_trip(ctx, args), uneven) > 0.1);
 }
 
 static void keeps_extreme_weights_finite(moe_context *ctx) {
@@ -170,6 +186,9 @@ static test_call random_feedback(bool large) {
     args.source = gaussian(STRIDED(random_float_dtype(), experts, n, k), 1);
     const moe_dtype dtype = one_in(2) ? MOE_F32 : MOE_F64;
     args.hessian = uniform(one_in(2) ? STRIDED(dtype, k, k) : STRIDED(dtype, experts, k, k), 0, 1);
+    if (one_in(2)) /* definite, so that it is damped less and feeds back more */
+        for (int64_t i = 0; i < k * k; i++)
+            set(&args.hessian, i, pow(0.9, (double)llabs(i / k - i % k)));
     const moe_weight *w = &args.weight;
     return (test_call){
         test_copy(&args, sizeof args),
@@ -228,6 +247,7 @@ int main(void) {
         TEST_BACKENDS(survives_any_finite_hessian),
         TEST_BACKENDS(serves_a_massive_input),
         TEST_BACKENDS(survives_the_importance_of_one_token),
+        TEST_BACKENDS(rotation_averages_importance),
         TEST_BACKENDS(keeps_extreme_weights_finite),
         TEST_BACKENDS(each_expert_has_its_own_hessian),
         PROMISE(quantize, random_feedback, 0, same_bits_on_any_schedule),

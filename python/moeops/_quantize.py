@@ -19,10 +19,10 @@ def quantize(
 ) -> Weight:
     """Quantizes `source`, float [E, N, K] or [N, K], to "wint2", "q4_0" or "q8_0".
 
-    `importance`, float32 [K] or [E, K], is the mean square of each input. Better is `hessian`,
-    float32 or float64 [K, K] or [E, K, K], the mean product of each two: each rounding error is
-    then made up for by later weights. Either gains `damping` times its median mean square, which
-    at 0 is 0.3.
+    `importance`, float32 [K] or [E, K], is the mean square of each input. `hessian`, float32 or
+    float64 [K, K] or [E, K, K], is the mean product of each two: each rounding error is then made
+    up for by later weights, best with a rotation of 32. Either gains `damping` times its median
+    mean square. A `damping` of 0 means 0.3.
 
     The result has the `input_signs` and `rotation`, and stores its weights rotated to suit.
     """

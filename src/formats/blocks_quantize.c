@@ -120,24 +120,46 @@ static moe_four round_side_by_side(const moe_scaled_block *kind, const moe_fed_g
     return losses;
 }
 
+/* One input can weigh more than all the others. Then four more scales are tried, each of which
+ * makes its target a whole number of steps. Returns how many it added. */
+static int suit_heaviest(const moe_fed_group *group, const float *targets, float plain,
+                         float scales[4]) {
+    int heaviest = 0;
+    float total = 0;
+    for (int i = 0; i < BLOCK; i++) {
+        heaviest = group->metrics[i] > group->metrics[heaviest] ? i : heaviest;
+        total += group->metrics[i];
+    }
+    if (2 * group->metrics[heaviest] <= total || plain == 0)
+        return 0;
+    for (int t = 0; t < 4; t++) {
+        const float steps = floorf(targets[heaviest] / plain) + (float)(t - 1);
+        scales[t] = steps != 0 ? targets[heaviest] / steps : plain;
+    }
+    return 4;
+}
+
 float moe_round_fed_block(const moe_quantize_column *job, moe_scaled_block kind,
                           const moe_fed_group *group, const float *targets, float *errors) {
     const float *values = job->values + group->first;
-    float extreme = 0, scales[FED_TRIES], losses[FED_TRIES];
-    moe_four rounded[FED_TRIES / 4][BLOCK];
-    uint32_t halves[FED_TRIES];
+    float extreme = 0, scales[FED_TRIES + 4], losses[FED_TRIES + 4];
+    moe_four rounded[FED_TRIES / 4 + 1][BLOCK];
+    uint32_t halves[FED_TRIES + 4];
     for (int i = 0; i < BLOCK; i++)
         extreme = fabsf(targets[i]) > fabsf(extreme) ? targets[i] : extreme;
-    for (int t = 0; t < FED_TRIES; t++) {
-        const float steps = (float)kind.least + FED_STEP * (FED_TRIES / 2.0F - 1 - (float)t);
-        halves[t] = moe_narrow(MOE_MINIFLOAT_F16, within_f16(extreme / steps));
+    for (int t = 0; t < FED_TRIES; t++)
+        scales[t] = extreme / ((float)kind.least + FED_STEP * (FED_TRIES / 2.0F - 1 - (float)t));
+    const int tries =
+        FED_TRIES + suit_heaviest(group, targets, extreme / (float)kind.least, scales + FED_TRIES);
+    for (int t = 0; t < tries; t++) {
+        halves[t] = moe_narrow(MOE_MINIFLOAT_F16, within_f16(scales[t]));
         scales[t] = moe_widen(MOE_MINIFLOAT_F16, halves[t]);
     }
-    for (int t = 0; t < FED_TRIES; t += 4)
+    for (int t = 0; t < tries; t += 4)
         moe_store_four(losses + t, round_side_by_side(&kind, group, values, targets,
                                                       moe_load_four(scales + t), rounded[t / 4]));
     int best = 0;
-    for (int t = 1; t < FED_TRIES; t++)
+    for (int t = 1; t < tries; t++)
         best = losses[t] < losses[best] ? t : best;
     factor_at(job, group->first)[0] = (uint8_t)halves[best];
     factor_at(job, group->first)[1] = (uint8_t)(halves[best] >> 8);
