@@ -23,12 +23,14 @@ static void make_up_header(uint8_t *bytes) {
     memcpy(&header, bytes, sizeof header);
     int32_t *lengths[] = {&header.experts, &header.n, &header.k, &header.group_inputs,
                           &header.group_outputs};
-    int how = pick(0, 2);
+    int how = pick(0, 3);
     if (how == 0) {
         int32_t *length = PICK_FROM(lengths);
         *length = (int32_t)pick_odd_integer();
     } else if (how == 1) {
         header.format = (uint8_t)pick(0, moe_format_count());
+    } else if (how == 2) {
+        header.rotation = (uint8_t)pick(0, 40);
     } else {
         int part = pick(0, MOE_PART_BIAS - 1);
         header.dtypes[part] = (uint8_t)pick(-1, MOE_BOOL + 1);

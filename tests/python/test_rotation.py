@@ -6,7 +6,9 @@ import moeops
 import numpy as np
 import pytest
 import safetensors
+import torch
 from moeops import storage
+from moeops.transformers._packing import pack_in_steps
 from package_support import both_libraries, normal
 
 # The matrix has the rows (1, 1, 1, 1), (1, -1, 1, -1), (1, 1, -1, -1) and (1, -1, -1, 1), halved.
@@ -52,3 +54,11 @@ def test_feedback_lowers_the_error_of_the_products(format):
         for weight in (plain, fed)
     ]
     assert errors[1] < 0.7 * errors[0]
+
+
+def test_packing_in_steps_leaves_each_expert_all_the_signs():
+    signs = torch.tensor([1, -1, 1, 1], dtype=torch.int8)
+    data = torch.tensor([[[1.0, 2, 4, 8]]] * 3)
+    bank = {"0.down": moeops.Weight("dense", data, input_signs=signs, rotation=4)}
+    parts = pack_in_steps(bank, 1, lambda: None).values()
+    assert [moeops.dequantize(part).tolist() for part in parts] == [[VALUES]] * 3

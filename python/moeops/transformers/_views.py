@@ -15,7 +15,8 @@ def _change(weight: Weight, view: Callable[[Any], Any], *fields: str) -> Weight:
 
 
 def some_experts(weight: Weight, start: int, stop: int) -> Weight:
-    return _change(weight, lambda array: array[start:stop], *weight.arrays)
+    by_expert = weight.arrays.keys() - {"input_signs"}
+    return _change(weight, lambda array: array[start:stop], *by_expert)
 
 
 def transposed(weight: Weight) -> Weight:
