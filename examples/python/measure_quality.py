@@ -1,5 +1,6 @@
 """Measures how far each format moves a model's predictions from those of stock transformers."""
 
+import argparse
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -76,11 +77,30 @@ def load_with_f32_body(name: str) -> Any:
     return model
 
 
+def calibrate(args: argparse.Namespace) -> dict[str, dict[str, Any]]:
+    """The options of `quantize_experts` for each way to use the calibration text."""
+    text, tokenizer = args.calibration.read_text(encoding="utf-8"), load_tokenizer(args.model)
+    importance = moeops.transformers.gather_importance(
+        load_with_f32_body(args.model),
+        tokenizer,
+        text,
+        max_tokens=args.calibration_tokens,
+        context=args.context,
+    )
+    ids = tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+    ids = torch.tensor(ids[: args.calibration_tokens])
+    length = min(args.context, len(ids))
+    return {
+        "importance": {"importance": importance},
+        "feedback": {"calibration": ids.unfold(0, length, length)},
+    }
+
+
 def main() -> None:
     parser = make_parser(__doc__)
     add = parser.add_argument
-    add("--calibration", type=Path, help=f"another text: adds {CALIBRATED} with its importance")
-    add("--calibration-tokens", type=positive, default=4096, help="how many of it to read")
+    add("--calibration", type=Path, help=f"another text: adds {CALIBRATED} calibrated on it")
+    add("--calibration-tokens", type=positive, default=12288, help="the most of it to read")
     add("--tokens", type=positive, default=1024, help="how many of the text to read")
     add("--context", type=positive, default=512, help="tokens in a window")
     args = parser.parse_args()
@@ -90,29 +110,24 @@ def main() -> None:
     windows = torch.split(ids[:, :-1], args.context, dim=1)
     following = torch.cat([part[1:] for part in torch.split(ids[0, 1:], args.context)])
 
-    variants: list[tuple[str, Any]] = [(format, None) for format in args.formats]
+    variants: list[tuple[str, str, dict[str, Any]]] = [(f, f, {}) for f in args.formats]
     if args.calibration and set(CALIBRATED) & set(args.formats):
-        text = args.calibration.read_text(encoding="utf-8")
-        importance = moeops.transformers.gather_importance(
-            load_with_f32_body(args.model),
-            load_tokenizer(args.model),
-            text,
-            max_tokens=args.calibration_tokens,
-            context=args.context,
-        )
-        variants += [(format, importance) for format in args.formats if format in CALIBRATED]
+        for method, options in calibrate(args).items():
+            variants += [
+                (f"{f} with {method}", f, options) for f in args.formats if f in CALIBRATED
+            ]
 
     original = predict(load_model(args.model, "eager", torch.float32), windows)
     baseline = score(original, original, following)
     scores = {"original": (baseline, baseline)}
-    for format, weighting in variants:
+    for label, format, options in variants:
         model = load_with_f32_body(args.model)
         if format != "dense":
-            moeops.transformers.quantize_experts(model, format, importance=weighting)
+            moeops.transformers.quantize_experts(model, format, **options)
         fast = score(original, predict(model, windows), following)
         moeops.transformers.set_precision(model, "exact")
         exact = score(original, predict(model, windows), following)
-        scores[f"{format} with importance" if weighting else format] = fast, exact
+        scores[label] = fast, exact
     print_scores(scores)
 
 

@@ -89,5 +89,6 @@ def test_measure_quality(run):
     change = float(output.partition("KL of wint2 by ")[2].split()[0])
     assert change != 0
     assert fast["wint2"] + change == pytest.approx(fast["wint2 with importance"], rel=0.015)
+    assert 0 < exact["q4_0 with feedback"] < exact["wint2 with feedback"] != exact["wint2"]
     with pytest.raises(SystemExit, match="error: text has 300 tokens, but 1025"):
         run("measure_quality.py text")

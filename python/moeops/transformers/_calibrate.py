@@ -1,7 +1,6 @@
 """Measures how strongly a text drives each input of each expert."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -10,6 +9,7 @@ from tqdm.auto import tqdm  # type: ignore[import-untyped]
 from . import _modules
 from ._activation import activate
 from ._modules import ExpertsModule
+from ._observe import Routed, observe
 from ._quantized import quantized_weights, shapes_of
 
 # A few tokens say little about an expert, so its mean starts from this many imagined ones.
@@ -52,15 +52,8 @@ def _gather(
     progress: bool,
 ) -> dict[str, torch.Tensor]:
     tallies = {name: _Tally(module) for name, module in modules.items()}
-    body = getattr(model, "base_model", model)  # the logits are not needed
-    with ExitStack() as undo, torch.no_grad():
-        for part in model.modules():
-            undo.callback(setattr, part, "training", part.training)
-        model.eval()
-        for name, module in modules.items():
-            undo.enter_context(module.register_forward_pre_hook(tallies[name], with_kwargs=True))
-        for window in tqdm(windows, "Calibrating", unit="window", disable=not progress):
-            body(input_ids=window, use_cache=False)
+    with tqdm(windows, "Calibrating", unit="window", disable=not progress) as bar:
+        observe(model, modules, bar, lambda name, routed: tallies[name].add(modules[name], routed))
     return {
         f"{name}.{projection}": means.float()
         for name, module in modules.items()
@@ -71,7 +64,7 @@ def _gather(
 
 
 class _Tally:
-    """A forward hook that sums the squares of both projections' inputs."""
+    """Sums the squares of both projections' inputs."""
 
     def __init__(self, module: ExpertsModule) -> None:
         experts, hidden, width = shapes_of(module)["down"]
@@ -79,24 +72,12 @@ class _Tally:
         self.first = torch.zeros(experts, hidden, dtype=torch.float64)
         self.down = torch.zeros(experts, width, dtype=torch.float64)
 
-    def __call__(self, module: ExpertsModule, args: Any, kwargs: dict[str, Any]) -> None:
-        self.add(module, *args, **kwargs)
-
-    def add(
-        self,
-        module: ExpertsModule,
-        hidden_states: torch.Tensor,
-        top_k_index: torch.Tensor,
-        top_k_weights: torch.Tensor,
-    ) -> None:
+    def add(self, module: ExpertsModule, routed: Routed) -> None:
         first, _ = _modules.dense_weights(module, _modules.parameters(module)).values()
-        for expert in set(top_k_index.flatten().tolist()):
+        for expert in set(routed.top_k_index.flatten().tolist()):
             if not 0 <= expert < len(self.counts):
                 continue
-            tokens, slots = torch.where(top_k_index == expert)
-            x = hidden_states[tokens].float()
-            if _modules.weighs_inputs(module):
-                x = x * top_k_weights[tokens, slots, None]
+            x, _ = routed.to_expert(module, expert)
             # The fused layer never shows what goes into `down`, so that is computed again.
             bias = None if first.bias is None else first.bias[expert].float()
             projected = torch.nn.functional.linear(x, first.data[expert].float(), bias)

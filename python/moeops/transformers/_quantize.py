@@ -1,8 +1,9 @@
 """Turns a model's experts into quantized ones, and back."""
 
+import contextlib
 import dataclasses
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import torch
 from tqdm.auto import tqdm  # type: ignore[import-untyped]
@@ -12,7 +13,9 @@ from moeops import MoeError, Weight, pack, quantize
 from . import _families, _modules
 from ._activation import recognise
 from ._bypass import warn_if_bypassed
+from ._feedback import quantize_layer
 from ._modules import Dense, ExpertsModule
+from ._observe import Routed, observe
 from ._quantized import QuantizedWeights, origin_of, quantized_weights, shapes_of
 
 FORMATS = ("wint2", "q4_0", "q8_0")
@@ -23,21 +26,37 @@ def quantize_experts(
     format: str,
     *,
     importance: Mapping[str, torch.Tensor] | None = None,
+    calibration: torch.Tensor | None = None,
     progress: bool = True,
 ) -> None:
     """Quantizes every expert to "wint2", "q4_0" or "q8_0", packs it, and frees the originals.
 
-    `importance` comes from `gather_importance`. The model changes only once every layer is done,
-    so an error or an interrupt leaves it as it was.
+    `importance` comes from `gather_importance`. Slower and better is `calibration`, the token ids
+    [windows, length] of a sample text, which adds a rotation and error feedback. The model changes
+    only once every layer is done, so an error or an interrupt leaves it as it was.
     """
     if str(format).lower() not in FORMATS:
         raise ValueError(f"format is {format!r}, but must be one of {', '.join(FORMATS)}")
+    if calibration is not None:
+        _check_calibration(calibration, importance)
     with _modules.adapted(model) as modules:
         for name, module in modules.items():
             _rehearse(name, module, format, importance)
-        bar = tqdm(modules.items(), f"Quantizing to {format}", unit="layer", disable=not progress)
+        bar = tqdm(
+            None, f"Quantizing to {format}", len(modules), unit="layer", disable=not progress
+        )
+        done: dict[ExpertsModule, QuantizedWeights] = {}
+
+        def quantize_once(name: str, routed: Routed | None = None) -> None:
+            if modules[name] not in done:
+                done[modules[name]] = _quantize(name, modules[name], format, importance, routed)
+                bar.update()
+
         with bar:
-            done = {module: _quantize(name, module, format, importance) for name, module in bar}
+            if calibration is not None:
+                observe(model, modules, [calibration], quantize_once)
+            for name in modules:  # those that no text reached
+                quantize_once(name)
         install(model, done)
 
 
@@ -89,6 +108,18 @@ def _is_mapped(tensor: torch.Tensor) -> bool:
     return tensor.is_cpu and not tensor.untyped_storage().resizable()
 
 
+def _check_calibration(ids: object, importance: object) -> None:
+    if importance is not None:
+        raise ValueError("importance is given, but so is calibration, which includes it")
+    if not isinstance(ids, torch.Tensor) or ids.dtype not in (torch.int32, torch.int64):
+        kind = getattr(ids, "dtype", type(ids).__name__)
+        raise TypeError(f"calibration is of type {kind}, but must be a tensor of token ids")
+    if ids.ndim != 2 or ids.numel() == 0:
+        raise ValueError(
+            f"calibration has shape {list(ids.shape)}, but must be [windows, length] and not empty"
+        )
+
+
 def _rehearse(
     name: str, module: ExpertsModule, format: str, importance: Mapping[str, torch.Tensor] | None
 ) -> None:
@@ -118,13 +149,25 @@ def _floats(module: ExpertsModule, projection: str) -> Dense:
 
 
 def _quantize(
-    name: str, module: ExpertsModule, format: str, importance: Mapping[str, torch.Tensor] | None
+    name: str,
+    module: ExpertsModule,
+    format: str,
+    importance: Mapping[str, torch.Tensor] | None,
+    routed: Routed | None,
 ) -> QuantizedWeights:
     weights = {}
-    for projection in _modules.projections(module):
-        source, bias = _floats(module, projection)
-        weight = _quantize_matrix(f"{name}.{projection}", source, format, importance)
-        weights[projection] = dataclasses.replace(weight, bias=bias)
+    if routed is None:
+        for projection in _modules.projections(module):
+            source, bias = _floats(module, projection)
+            weight = _quantize_matrix(f"{name}.{projection}", source, format, importance)
+            weights[projection] = dataclasses.replace(weight, bias=bias)
+    else:
+        floats = {key: _floats(module, key) for key in _modules.projections(module)}
+        with _quantizing(name):
+            for projection, weight in quantize_layer(module, floats, format, routed).items():
+                weights[projection] = dataclasses.replace(
+                    pack(weight), bias=floats[projection].bias
+                )
     return QuantizedWeights(module, weights, origin_of(module))
 
 
@@ -134,8 +177,14 @@ def _quantize_matrix(
     if importance is not None and name not in importance:
         raise ValueError(f"importance has no entry for {name}")
     weighting = None if importance is None else importance[name]
-    try:
+    with _quantizing(name):
         return pack(quantize(source, format, importance=weighting))
+
+
+@contextlib.contextmanager
+def _quantizing(name: str) -> Iterator[None]:
+    try:
+        yield
     except MoeError as error:
         error.add_note(f"while quantizing {name}; the model is unchanged")
         raise
