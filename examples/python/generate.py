@@ -6,7 +6,7 @@ from typing import Any
 
 import moeops.transformers
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, TextStreamer
+from transformers import AutoTokenizer, TextStreamer
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -19,7 +19,7 @@ def parse_arguments() -> argparse.Namespace:
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--format", choices=["q8_0", "q4_0", "wint2"], help="quantize the experts")
     source.add_argument("--load", type=Path, help="take quantized experts from this file")
-    add("--calibration", type=Path, help="with --format: gather importance from this text")
+    add("--calibration", type=Path, help="with --format: calibrate on this text")
     add("--save", type=Path, help="with --format: save the quantized experts to this file")
     add("--precision", choices=["fast", "exact"], default="fast", help="of the activations")
     add("--tokens", type=int, default=64, help="the most to generate")
@@ -31,6 +31,15 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
+def read_windows(tokenizer: Any, path: Path) -> torch.Tensor:
+    """The start of a text, as at most 24 windows of 512 tokens."""
+    ids = tokenizer(path.read_text(encoding="utf-8"), verbose=False)["input_ids"]
+    if not ids:
+        raise ValueError(f"{path} has no tokens")
+    length = min(len(ids), 512)
+    return torch.tensor(ids).unfold(0, length, length)[:24]
+
+
 def main() -> None:
     args = parse_arguments()
     path = Path(args.model)
@@ -38,22 +47,15 @@ def main() -> None:
     tokenizer: Any = AutoTokenizer.from_pretrained(
         source, gguf_file=file, clean_up_tokenization_spaces=False
     )
-    model: Any
-    if args.calibration:  # which reads the experts as parameters
-        model = AutoModelForCausalLM.from_pretrained(args.model, experts_implementation="moeops")
-    else:
-        replaced = args.format or args.load
-        model = moeops.transformers.load_model(args.model, pack=False if replaced else None)
+    replaced = args.format or args.load
+    model: Any = moeops.transformers.load_model(args.model, pack=False if replaced else None)
     moeops.transformers.set_precision(model, args.precision)
 
     if args.load:
         moeops.transformers.load_experts(model, args.load, pack=True)
     elif args.format:
-        importance = None
-        if args.calibration:
-            text = args.calibration.read_text(encoding="utf-8")
-            importance = moeops.transformers.gather_importance(model, tokenizer, text)
-        moeops.transformers.quantize_experts(model, args.format, importance=importance)
+        calibration = read_windows(tokenizer, args.calibration) if args.calibration else None
+        moeops.transformers.quantize_experts(model, args.format, calibration=calibration)
         if args.save:
             moeops.transformers.save_experts(model, args.save)
 
