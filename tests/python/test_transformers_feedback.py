@@ -1,10 +1,12 @@
 """quantize_experts with calibration tokens."""
 
 import copy
+import math
 
 import moeops
 import pytest
 import torch
+from moeops import storage
 from moeops.transformers import (
     dequantize_experts,
     load_experts,
@@ -35,6 +37,49 @@ def test_it_helps_on_other_tokens(family, format):
     set_precision(plain, "exact")
     set_precision(fed, "exact")
     assert error(logits(fed), logits(model)) < 0.7 * error(logits(plain), logits(model))
+
+
+class OneLayer(torch.nn.Module):
+    """Expert 0 gets (2, 0, 0) and (0, 4, 0), weighted 0.1 and 0.7. Expert 1 gets (0, 0, 6)."""
+
+    def __init__(self, weighs_inputs):
+        super().__init__()
+        self.experts = make_model("gpt_oss").model.layers[0].mlp.experts.requires_grad_(False)
+        self.experts.weighs_inputs = weighs_inputs
+        self.experts.gate_up_proj.zero_()[0, 0, 1] = 0.5  # input 0, to the first unit's up
+        self.experts.gate_up_proj_bias.zero_()[0, 0] = 1  # its gate
+
+    def forward(self, input_ids, use_cache):
+        x = torch.tensor([[2.0], [4], [6]]) * torch.eye(3, HIDDEN)
+        self.experts(x, torch.tensor([[0], [0], [1]]), torch.tensor([[0.1], [0.7], [1]]))
+
+
+# The weights have an RMS of 0.5, so they count as 0.2 and 1.4. Expert 0's mean squares are then
+# (0.4^2 / 2, 5.6^2 / 2, 0), and the layer's are (4, 16, 36) / 3. Its first unit yields
+# sigmoid(1.702) (up + 1), and up is 1 for the first token, or 0.1 if inputs are weighted.
+@pytest.mark.parametrize(
+    ("weighs_inputs", "square"), [(False, (0.4**2 + 1.4**2) / 2), (True, (1.1**2 + 1) / 2)]
+)
+def test_the_hessians(monkeypatch, weighs_inputs, square):
+    calls = []
+
+    def spy(*arguments, **options):
+        calls.append(options)
+        return moeops.quantize(*arguments, **options)
+
+    monkeypatch.setattr("moeops.transformers._feedback.quantize", spy)
+    quantize_experts(OneLayer(weighs_inputs), "q4_0", calibration=TOKENS)
+    first, down = calls[:2]
+    squares = torch.tensor([0.08 + 4 / 3, 15.68 + 16 / 3, 12] + [0] * (HIDDEN - 3))
+    torch.testing.assert_close(first["hessian"], squares.diag())
+    assert down["hessian"].count_nonzero() == 1
+    assert float(down["hessian"][0, 0]) == pytest.approx(square / (1 + math.exp(-1.702)) ** 2)
+    assert down["damping"] == 0.5 + 128 / 2
+
+
+def test_it_ignores_autocast():
+    with torch.autocast("cpu", torch.bfloat16):
+        assert "down=q4_0" in repr(quantized(make_model(), "q4_0"))
 
 
 def test_two_bits_keep_the_length_of_the_output():
@@ -75,6 +120,8 @@ def test_it_repeats_after_load_model_and_survives_a_file(tmp_path, dtype):
     first, second = (quantized(load_model(tmp_path), "wint2") for _ in range(2))
     assert torch.equal(logits(first), logits(second))
     save_experts(first, tmp_path / "experts")
+    for weight in storage.load(tmp_path / "experts").weights.values():
+        assert (weight.rotation, set(weight.input_signs.tolist())) == (32, {-1, 1})
     loaded = load_model(tmp_path)
     load_experts(loaded, tmp_path / "experts", pack=True)
     assert torch.equal(logits(loaded), logits(first))

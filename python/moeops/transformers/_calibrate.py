@@ -77,7 +77,9 @@ class _Tally:
         for expert in set(routed.top_k_index.flatten().tolist()):
             if not 0 <= expert < len(self.counts):
                 continue
-            x, _ = routed.to_expert(module, expert)
+            x, weights = routed.to_expert(expert)
+            if _modules.weighs_inputs(module):
+                x = x * weights
             # The fused layer never shows what goes into `down`, so that is computed again.
             bias = None if first.bias is None else first.bias[expert].float()
             projected = torch.nn.functional.linear(x, first.data[expert].float(), bias)

@@ -12,7 +12,7 @@ import torch
 from moeops import Weight, project, quantize
 
 from ._activation import activate
-from ._modules import Dense, ExpertsModule, projections, to_module_order
+from ._modules import Dense, ExpertsModule, projections, to_module_order, weighs_inputs
 from ._observe import Routed
 
 ROTATION = 32  # divides every K that the formats take, and wider ones do no better
@@ -34,21 +34,22 @@ def quantize_layer(
     shared = _products(routed.hidden_states.float())
     firsts, downs, ratios = [], [], []
     for expert in range(experts):
-        x, weights = routed.to_expert(module, expert)
+        tokens, router = routed.to_expert(expert)
+        weights = router / router.square().mean().sqrt().clamp(min=1e-20)
+        x = tokens * router if weighs_inputs(module) else tokens
         bias = None if first.bias is None else first.bias[expert]
         inner = _inner(module, Weight("dense", first.data[expert], bias=bias), x)
-        weights = weights / weights.square().mean().sqrt().clamp(min=1e-20)
         new_first = quantize(
             first.data[expert],
             format,
-            hessian=_products(x * weights) + shared,
+            hessian=_products(tokens * weights) + shared,
             input_signs=first_signs,
             rotation=ROTATION,
         )
         new_down = quantize(
             down.data[expert],
             format,
-            hessian=_products(inner * weights),
+            hessian=_products(inner if weighs_inputs(module) else inner * weights),
             damping=DOWN_DAMPING + DOWN_DAMPING_TOKENS / max(len(x), 1),
             input_signs=down_signs,
             rotation=ROTATION,
@@ -64,7 +65,7 @@ def quantize_layer(
 
 def _signs(count: int) -> torch.Tensor:
     generator = torch.Generator().manual_seed(0)
-    return torch.randint(2, (count,), generator=generator, dtype=torch.int8) * 2 - 1
+    return torch.randint(2, (count,), generator=generator, dtype=torch.int8, device="cpu") * 2 - 1
 
 
 def _products(x: torch.Tensor) -> torch.Tensor:

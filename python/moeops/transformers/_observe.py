@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ._modules import ExpertsModule, weighs_inputs
+from ._modules import ExpertsModule
 
 
 class Routed(NamedTuple):
@@ -16,12 +16,10 @@ class Routed(NamedTuple):
     top_k_index: torch.Tensor
     top_k_weights: torch.Tensor
 
-    def to_expert(self, module: ExpertsModule, expert: int) -> tuple[torch.Tensor, torch.Tensor]:
-        """Its inputs, as f32 [T, H], and what its outputs are multiplied by, as [T, 1]."""
+    def to_expert(self, expert: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """Its tokens [T, H] and their router weights [T, 1], in f32."""
         tokens, slots = torch.where(self.top_k_index == expert)
-        x = self.hidden_states[tokens].float()
-        weights = self.top_k_weights[tokens, slots, None].float()
-        return (x * weights, torch.ones_like(weights)) if weighs_inputs(module) else (x, weights)
+        return self.hidden_states[tokens].float(), self.top_k_weights[tokens, slots, None].float()
 
 
 def observe(
@@ -34,7 +32,8 @@ def observe(
     names = {module: name for name, module in modules.items()}
 
     def hook(module: ExpertsModule, args: Any, kwargs: dict[str, Any]) -> None:
-        observer(names[module], Routed(*args, **kwargs))
+        with torch.autocast("cpu", enabled=False):
+            observer(names[module], Routed(*args, **kwargs))
 
     body = getattr(model, "base_model", model)  # the logits are not needed
     with ExitStack() as undo, torch.no_grad():
