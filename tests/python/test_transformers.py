@@ -195,7 +195,6 @@ def test_weights_off_the_cpu_are_refused():
         {"gate": activate_then_clamp, "act": "gelu_new"},
         {"is_transposed": True},
     ],
-    ids=str,
 )
 def test_other_activations_and_layouts(options):
     module = custom_experts(**options)
