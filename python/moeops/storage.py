@@ -7,10 +7,8 @@ framework whose tensors safetensors maps rather than reads.
 import contextlib
 import json
 import os
-import shutil
-import tempfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -23,6 +21,7 @@ from moeops import MoeError, Weight, unpack
 
 from ._arrays import DTYPE_NAMES, dtype_name, stand_in
 from ._call import Call
+from ._replacing import replacing
 from ._safetensors import Spec, lay_out
 from ._weights import AXES, SETTINGS, check_weight, describe_unpacked, settings_of
 
@@ -73,7 +72,7 @@ def save(
     fields = {key.rpartition(".")[2] for key in specs}
     if fields - _VERSION_1_FIELDS or any(settings.values()):
         metadata |= {"moeops.version": str(VERSION), "moeops.settings": json.dumps(settings)}
-    with _replacing(target) as file:
+    with replacing(target) as file:
         _write(file, weights, specs, metadata)
 
 
@@ -84,10 +83,19 @@ def load(path: str | os.PathLike[str], *, verify: bool = True) -> Contents:
     try:
         with safetensors.safe_open(path, framework="pt") as file:
             metadata = file.metadata() or {}
-            _check_version(path, metadata.get("moeops.version"))
             tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
     except safetensors.SafetensorError as error:
         raise StorageError(f"{path} is damaged, or not a safetensors file: {error}") from error
+    return _contents(path, metadata, tensors, verify)
+
+
+def _contents(
+    path: str | os.PathLike[str],
+    metadata: Mapping[str, str],
+    tensors: dict[str, torch.Tensor],
+    verify: bool,
+) -> Contents:
+    _check_version(path, metadata.get("moeops.version"))
     try:
         return _assemble(metadata, tensors, verify)
     except KeyError as error:
@@ -219,28 +227,3 @@ def _write(
     head, _ = lay_out(specs, metadata | {"moeops.crc32": _checksum(metadata, specs, write_tensor)})
     file.seek(0)
     file.write(head)
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """Writes beside `path` and renames, so a mapping of the old file keeps the old bytes."""
-    with tempfile.TemporaryDirectory(prefix=".moeops-", dir=path.parent) as folder:
-        new = Path(folder, "new")
-        try:
-            with new.open("wb") as file:
-                yield file
-        except OSError as error:
-            raise OSError(f"could not write {path}: {error}") from error
-        if path.exists():
-            shutil.copymode(path, new)
-        _sync(new)
-        new.replace(path)
-    _sync(path.parent)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

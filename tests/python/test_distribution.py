@@ -28,7 +28,7 @@ def test_the_wheel_holds_only_the_package_and_the_plugin():
     files = importlib.metadata.files("moeops")
     folders = {"moeops", f"moeops-{moeops.__version__}.dist-info"}
     outside = {file.name for file in files if file.parts[0] not in folders}
-    assert outside == {"moeops-llama", "libggml-moeops.so"}
+    assert outside == {"moeops", "moeops-llama", "libggml-moeops.so"}
     others = {file.name for file in files if file.parts[0] == "moeops" and ".py" not in file.name}
     assert others == {"py.typed", "_native.abi3.so"}
     assert not Path(moeops.__file__).is_relative_to(ROOT / "python")

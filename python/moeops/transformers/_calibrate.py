@@ -53,7 +53,8 @@ def _gather(
 ) -> dict[str, torch.Tensor]:
     tallies = {name: _Tally(module) for name, module in modules.items()}
     with tqdm(windows, "Calibrating", unit="window", disable=not progress) as bar:
-        observe(model, modules, bar, lambda name, routed: tallies[name].add(modules[name], routed))
+        for window in bar:
+            observe(model, modules, [window], lambda name, x: tallies[name].add(modules[name], x))
     return {
         f"{name}.{projection}": means.float()
         for name, module in modules.items()

@@ -1,6 +1,6 @@
 """Splits a safetensors checkpoint into its experts and the rest of the model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,9 +17,15 @@ from ._modules import ExpertsModule
 from ._naming import Namer
 from ._scheme import Scheme, unsupported
 
+# A tensor of the rest of the model, which may be quantized too.
+Stored = torch.Tensor | Weight
+# Gives one the memory that the model will keep it in, given its name and the model's dtype.
+Keep = Callable[[str, Stored, torch.dtype], torch.Tensor]
+
 
 def split_checkpoint(
     files: MappedFiles,
+    keep: Keep,
     scheme: Scheme,
     model: Any,
     modules: Mapping[str, ExpertsModule],
@@ -45,19 +51,27 @@ def split_checkpoint(
             raise unsupported(f"{scheme.name} with {key}, which it would ignore")
     files.release()
 
-    dtype = model.config.dtype
-    makers = {key: partial(_copy, tensor, dtype) for key, tensor in tensors.items()}
-    makers |= {key: partial(_decode, key, weight, dtype) for key, weight in quantized.items()}
-    rest = {key: Deferred(make, files) for key, make in makers.items()}
+    rest = defer(files, keep, {**tensors, **quantized}, model.config.dtype)
     return Split(sorter.finish(), rest, transforms)
 
 
-def _copy(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+def defer(
+    files: MappedFiles, keep: Keep, rest: Mapping[str, Stored], dtype: torch.dtype
+) -> dict[str, Deferred]:
+    return {key: Deferred(partial(keep, key, stored, dtype), files) for key, stored in rest.items()}
+
+
+def keep_in_memory(key: str, stored: Stored, dtype: torch.dtype) -> torch.Tensor:
     """Widens at once, to save a second copy. Only transformers knows what it may narrow."""
-    widens = tensor.is_floating_point() and tensor.itemsize < dtype.itemsize
-    return tensor.to(dtype if widens else tensor.dtype, copy=True)
+    if isinstance(stored, Weight):
+        return as_tensor(key, stored, dtype)
+    widens = stored.is_floating_point() and stored.itemsize < dtype.itemsize
+    return stored.to(dtype if widens else stored.dtype, copy=True)
 
 
-def _decode(key: str, weight: Weight, dtype: torch.dtype) -> torch.Tensor:
-    checked_shape(key, weight)
-    return torch.as_tensor(dequantize(weight, dtype=dtype))
+def as_tensor(key: str, stored: Stored, dtype: torch.dtype) -> torch.Tensor:
+    """`dtype` is only for one that is quantized."""
+    if not isinstance(stored, Weight):
+        return stored
+    checked_shape(key, stored)
+    return torch.as_tensor(dequantize(stored, dtype=dtype))

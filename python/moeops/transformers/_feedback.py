@@ -4,7 +4,7 @@ It goes an expert at a time, because a large layer's Hessians would not fit in m
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -14,53 +14,72 @@ from moeops import Weight, project, quantize
 from ._activation import activate
 from ._modules import Dense, ExpertsModule, projections, to_module_order, weighs_inputs
 from ._observe import Routed
+from ._quantized import shapes_of
 
 ROTATION = 32  # divides every K that the formats take, and wider ones do no better
 # The inputs of `down` are one expert's own, and few tokens say little about them.
 DOWN_DAMPING, DOWN_DAMPING_TOKENS = 0.5, 128
+STRIP = 256
 GAIN_TOKENS = 64  # for each expert
 MOST_GAIN = 1.25
 
 
 def quantize_layer(
-    module: ExpertsModule, floats: Mapping[str, Dense], format: str, routed: Routed
+    module: ExpertsModule, experts: Iterable[Mapping[str, Dense]], format: str, routed: Routed
 ) -> dict[str, Weight]:
-    """`floats` has the gate half first. The result is without biases."""
+    """`experts` gives each one's projections [N, K], with the gate half first."""
     first_name, _ = projections(module)
-    first, down = floats[first_name], floats["down"]
-    experts, hidden, width = down.data.shape
+    count, hidden, width = shapes_of(module)["down"]
     first_signs, down_signs = _signs(hidden), _signs(width)
     # A layer's experts all read the same features, so each can learn from all the tokens too.
     shared = _products(routed.hidden_states.float())
-    firsts, downs, ratios = [], [], []
-    for expert in range(experts):
+    firsts, downs, ratios = _Stack(count), _Stack(count), []
+    for expert, floats in enumerate(experts):
+        first, down = floats[first_name], floats["down"]
         tokens, router = routed.to_expert(expert)
         weights = router / router.square().mean().sqrt().clamp(min=1e-20)
         x = tokens * router if weighs_inputs(module) else tokens
-        bias = None if first.bias is None else first.bias[expert]
-        inner = _inner(module, Weight("dense", first.data[expert], bias=bias), x)
+        inner = _inner(module, Weight("dense", first.data, bias=first.bias), x)
         new_first = quantize(
-            first.data[expert],
+            first.data,
             format,
             hessian=_products(tokens * weights) + shared,
             input_signs=first_signs,
             rotation=ROTATION,
         )
+        new_first = dataclasses.replace(new_first, bias=first.bias)
         new_down = quantize(
-            down.data[expert],
+            down.data,
             format,
             hessian=_products(inner if weighs_inputs(module) else inner * weights),
             damping=DOWN_DAMPING + DOWN_DAMPING_TOKENS / max(len(x), 1),
             input_signs=down_signs,
             rotation=ROTATION,
         )
-        firsts.append(new_first)
-        downs.append(new_down)
+        firsts.put(expert, new_first)
+        downs.put(expert, dataclasses.replace(new_down, bias=down.bias))
         some = slice(None, None, len(x) // GAIN_TOKENS + 1)
-        new_inner = _inner(module, dataclasses.replace(new_first, bias=bias), x[some])
-        before, after = project(down.data[expert], inner[some]), project(new_down, new_inner)
+        before = project(down.data, inner[some])
+        after = project(new_down, _inner(module, new_first, x[some]))
         ratios.append(before.norm(dim=1) / after.norm(dim=1))
-    return {first_name: _stack(firsts), "down": _amplify(_stack(downs), torch.cat(ratios))}
+    return {first_name: firsts.weight, "down": _amplify(downs.weight, torch.cat(ratios))}
+
+
+class _Stack:
+    """Gathers the experts' weights into one, without holding them twice."""
+
+    weight: Weight
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+
+    def put(self, expert: int, weight: Weight) -> None:
+        parts: dict[str, Any] = {f: a for f, a in weight.arrays.items() if f != "input_signs"}
+        if expert == 0:
+            empty = {f: a.new_empty(self.count, *a.shape) for f, a in parts.items()}
+            self.weight = dataclasses.replace(weight, **empty)
+        for field, array in parts.items():
+            getattr(self.weight, field)[expert] = array
 
 
 def _signs(count: int) -> torch.Tensor:
@@ -69,19 +88,16 @@ def _signs(count: int) -> torch.Tensor:
 
 
 def _products(x: torch.Tensor) -> torch.Tensor:
-    """The mean product of each two columns."""
-    return x.T @ x / max(len(x), 1)
+    """The mean product of each two columns, in the lower triangle, which is all that is read."""
+    products = x.new_zeros(x.shape[1], x.shape[1])
+    for end in range(STRIP, x.shape[1] + STRIP, STRIP):
+        products[end - STRIP : end, :end] = x[:, end - STRIP : end].T @ x[:, :end]
+    return products.div_(max(len(x), 1))
 
 
 def _inner(module: ExpertsModule, first: Weight, x: torch.Tensor) -> torch.Tensor:
     """What goes into `down`."""
     return activate(module, to_module_order(module, projections(module)[0], project(first, x)))
-
-
-def _stack(weights: Sequence[Weight]) -> Weight:
-    fields = weights[0].arrays.keys() - {"input_signs"}
-    stacked: dict[str, Any] = {f: torch.stack([getattr(w, f) for w in weights]) for f in fields}
-    return dataclasses.replace(weights[0], **stacked)
 
 
 def _amplify(down: Weight, ratios: torch.Tensor) -> Weight:

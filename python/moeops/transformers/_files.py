@@ -1,6 +1,7 @@
 """Saves a model's quantized experts, and loads them into a model."""
 
 import os
+from collections.abc import Mapping
 
 import torch
 
@@ -57,21 +58,12 @@ def _read(
     def mismatch(reason: str) -> storage.StorageError:
         return storage.StorageError(f"{path} does not match the model: {reason}")
 
-    owned: dict[str, dict[str, Weight]] = {name: {} for name in modules}
-    for name in weights:
-        owner = name.rpartition(".")[0]
-        outer, _, bank = owner.rpartition(".")
-        if owner not in modules and bank.isdecimal():
-            owner = outer
-        if owner not in modules:
-            raise mismatch(f"the model has no {name}")
-        owned[owner][name.removeprefix(f"{owner}.")] = weights[name]
-    if lacking := [name for name in modules if not owned[name]]:
-        raise mismatch(f"it lacks {lacking[0]}")
+    try:
+        owned = by_module(modules, weights)
+    except LookupError as error:
+        raise mismatch(str(error)) from None
     new = {}
     for name, module in modules.items():
-        if reason := misfit(name, module, owned[name]):
-            raise mismatch(reason)
         origins = notes.get(f"{name}.origin"), origin_of(module)
         if check_origin and None not in origins and origins[0] != origins[1]:
             raise mismatch(
@@ -82,3 +74,24 @@ def _read(
         for quantized in new.values():
             quantized.weights = packed(quantized.weights)
     return new
+
+
+def by_module(
+    modules: Mapping[str, ExpertsModule], weights: Mapping[str, Weight]
+) -> dict[str, dict[str, Weight]]:
+    """Each module's share of a file's weights. A LookupError says why they do not fit."""
+    owned: dict[str, dict[str, Weight]] = {name: {} for name in modules}
+    for name in weights:
+        owner = name.rpartition(".")[0]
+        outer, _, bank = owner.rpartition(".")
+        if owner not in modules and bank.isdecimal():
+            owner = outer
+        if owner not in modules:
+            raise LookupError(f"the model has no {name}")
+        owned[owner][name.removeprefix(f"{owner}.")] = weights[name]
+    if lacking := [name for name in modules if not owned[name]]:
+        raise LookupError(f"it lacks {lacking[0]}")
+    for name, module in modules.items():
+        if reason := misfit(name, module, owned[name]):
+            raise LookupError(reason)
+    return owned

@@ -14,8 +14,9 @@ from transformers.utils.hub import cached_file
 from moeops import Experts, MoeError, Weight
 
 from ._activation import recognise
-from ._checkpoint import split_checkpoint
+from ._checkpoint import Keep, keep_in_memory, split_checkpoint
 from ._filling import load_around_experts
+from ._folder import VARIANT, split_folder
 from ._gguf import split_gguf
 from ._gguf_config import read_gguf_config
 from ._mapped import CheckpointError, MappedFiles
@@ -23,7 +24,7 @@ from ._modules import IMPLEMENTATION, ExpertsModule
 from ._packing import gains_from_packing, pack_in_steps, step_for
 from ._quantize import check_runnable
 from ._quantized import QuantizedWeights, origin_of_weights
-from ._scheme import read_scheme
+from ._scheme import FOLDER_METHOD, read_scheme
 
 _HUB = (
     "cache_dir",
@@ -45,7 +46,6 @@ _FIXED: dict[str, tuple[object, ...]] = {
 _SAME_AS = {"kimi_k2": "deepseek_v3"}
 
 
-@torch.inference_mode(False)  # the model must work outside it too
 def load_model(
     name_or_folder: str | os.PathLike[str],
     *,
@@ -59,6 +59,19 @@ def load_model(
     from the files. By default, only those that gain from it are packed. Other quantized layers
     are decoded to the model's dtype. `kwargs` go to `from_pretrained`.
     """
+    return load_from(MappedFiles(), keep_in_memory, name_or_folder, pack, model_class, **kwargs)
+
+
+@torch.inference_mode(False)  # the model must work outside it too
+def load_from(
+    files: MappedFiles,
+    keep: Keep,
+    name_or_folder: str | os.PathLike[str],
+    pack: bool | None,
+    model_class: type[transformers.PreTrainedModel] | None,
+    /,
+    **kwargs: Any,
+) -> Any:
     for key, allowed in _FIXED.items():
         if (value := kwargs.pop(key, None)) not in allowed:
             raise ValueError(f"load_model runs moeops on the CPU, and cannot take {key}={value!r}")
@@ -77,9 +90,10 @@ def load_model(
     scheme = read_scheme(_take_quantization(config))
     model_class, config = _choose_class(model_class, config)
 
-    files = MappedFiles()
     if gguf_file is None:
-        split = functools.partial(split_checkpoint, files, scheme)
+        split = functools.partial(split_checkpoint, files, keep, scheme)
+        if scheme.name == FOLDER_METHOD:
+            split, kwargs["variant"] = functools.partial(split_folder, files, keep), VARIANT
         loaded = load_around_experts(model_class, name, split, config=config, **hub, **kwargs)
     else:
         # Given the file, from_pretrained would decode all of it.

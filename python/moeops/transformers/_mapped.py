@@ -5,6 +5,7 @@ import mmap
 import warnings
 import weakref
 from collections.abc import Iterable
+from pathlib import Path
 
 import safetensors
 import torch
@@ -39,10 +40,14 @@ class MappedFiles:
 
     def __init__(self) -> None:
         self._mappings: list[weakref.ref[mmap.mmap]] = []
+        self.paths: list[Path] = []  # of the shards
 
     def map(self, path: str) -> mmap.mmap:
         with open(path, "rb") as file:
-            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            return self.track(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+    def track(self, mapping: mmap.mmap) -> mmap.mmap:
+        """It must be a shared mapping of a file, or `release` would lose its bytes."""
         self._mappings.append(weakref.ref(mapping))
         return mapping
 
@@ -55,6 +60,7 @@ class MappedFiles:
     def read_shards(self, paths: Iterable[str]) -> dict[str, torch.Tensor]:
         tensors: dict[str, torch.Tensor] = {}
         for path in paths:
+            self.paths.append(Path(path))
             if path.endswith(".safetensors"):
                 tensors |= self._read_safetensors(path)
             else:

@@ -1,10 +1,15 @@
-"""Runs a model, and shows an observer the tokens that reach each layer's experts."""
+"""Runs a model on several batches in step, so that each layer is needed only once.
 
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+Each batch has a greenlet, which waits at an experts module until the others have caught up.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from greenlet import getcurrent, greenlet
 
 from ._modules import ExpertsModule
 
@@ -21,26 +26,81 @@ class Routed(NamedTuple):
         tokens, slots = torch.where(self.top_k_index == expert)
         return self.hidden_states[tokens].float(), self.top_k_weights[tokens, slots, None].float()
 
+    def through(self, module: ExpertsModule) -> torch.Tensor:
+        out: torch.Tensor = type(module).forward(module, *self)
+        return out
+
+
+class EnoughError(Exception):
+    """Raised by an observer that has no use for the later layers."""
+
+
+def in_step(
+    model: torch.nn.Module,
+    modules: Mapping[str, ExpertsModule],
+    runs: Sequence[Callable[[], object]],
+    layer: Callable[[str, dict[int, Routed]], dict[int, torch.Tensor]],
+) -> None:
+    """Each of `runs` calls the model, which is in eval mode, and they end in order.
+
+    `layer` stands in for the modules. It gets one's name and its arguments in each run, by the
+    run's number, and returns the outputs.
+    """
+    driver = getcurrent()
+
+    def wait(name: str, *args: Any, **kwargs: Any) -> Any:
+        return driver.switch(name, Routed(*args, **kwargs))
+
+    with ExitStack() as undo, torch.no_grad(), torch.autocast("cpu", enabled=False):
+        for part in model.modules():
+            undo.callback(setattr, part, "training", part.training)
+        model.eval()
+        for name, module in modules.items():
+            undo.callback(_set_forward, module, vars(module).get("forward"))
+            _set_forward(module, partial(wait, name))
+        tasks = [greenlet(run) for run in runs]
+        waiting: dict[int, tuple[str, Routed]] = {}
+
+        def advance(number: int, *output: torch.Tensor) -> None:
+            waiting[number] = tasks[number].switch(*output)
+            if tasks[number].dead:
+                del waiting[number]
+
+        try:
+            for number in range(len(tasks)):
+                advance(number)
+            while waiting:
+                name, _ = next(iter(waiting.values()))
+                outputs = layer(
+                    name, {n: call[1] for n, call in waiting.items() if call[0] == name}
+                )
+                for number in sorted(outputs):
+                    advance(number, outputs.pop(number))
+        finally:
+            for task in tasks:
+                task.throw()
+
 
 def observe(
     model: torch.nn.Module,
     modules: Mapping[str, ExpertsModule],
-    batches: Iterable[torch.Tensor],
+    batches: Sequence[torch.Tensor],
     observer: Callable[[str, Routed], None],
 ) -> None:
-    """Calls `observer` with a module's name just before it runs, in eval mode."""
-    names = {module: name for name, module in modules.items()}
+    """Calls `observer` with a module's name and all the batches' tokens, just before it runs."""
 
-    def hook(module: ExpertsModule, args: Any, kwargs: dict[str, Any]) -> None:
-        with torch.autocast("cpu", enabled=False):
-            observer(names[module], Routed(*args, **kwargs))
+    def layer(name: str, calls: dict[int, Routed]) -> dict[int, torch.Tensor]:
+        observer(name, Routed(*map(torch.cat, zip(*calls.values(), strict=True))))
+        return {number: call.through(modules[name]) for number, call in calls.items()}
 
     body = getattr(model, "base_model", model)  # the logits are not needed
-    with ExitStack() as undo, torch.no_grad():
-        for part in model.modules():
-            undo.callback(setattr, part, "training", part.training)
-        model.eval()
-        for module in names:
-            undo.enter_context(module.register_forward_pre_hook(hook, with_kwargs=True))
-        for batch in batches:
-            body(input_ids=batch, use_cache=False)
+    runs = [partial(body, input_ids=batch, use_cache=False) for batch in batches]
+    with suppress(EnoughError):
+        in_step(model, modules, runs, layer)
+
+
+def _set_forward(module: ExpertsModule, forward: object) -> None:
+    if forward is None:
+        del module.forward
+    else:
+        module.forward = forward

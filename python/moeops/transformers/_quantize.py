@@ -54,7 +54,7 @@ def quantize_experts(
 
         with bar:
             if calibration is not None:
-                observe(model, modules, [calibration], quantize_once)
+                observe(model, modules, calibration.split(1), quantize_once)
             for name in modules:  # those that no text reached
                 quantize_once(name)
         install(model, done)
@@ -148,6 +148,14 @@ def _floats(module: ExpertsModule, projection: str) -> Dense:
     )
 
 
+def _each_expert(module: ExpertsModule) -> Iterator[dict[str, Dense]]:
+    if not (weights := quantized_weights(module)):
+        bank = _modules.dense_bank(module, _modules.parameters(module))
+        fields = {field: weight for field, weight in vars(bank).items() if weight is not None}
+        weights = QuantizedWeights(module, fields, None)
+    return weights.each_expert()
+
+
 def _quantize(
     name: str,
     module: ExpertsModule,
@@ -162,12 +170,9 @@ def _quantize(
             weight = _quantize_matrix(f"{name}.{projection}", source, format, importance)
             weights[projection] = dataclasses.replace(weight, bias=bias)
     else:
-        floats = {key: _floats(module, key) for key in _modules.projections(module)}
         with _quantizing(name):
-            for projection, weight in quantize_layer(module, floats, format, routed).items():
-                weights[projection] = dataclasses.replace(
-                    pack(weight), bias=floats[projection].bias
-                )
+            plain = quantize_layer(module, _each_expert(module), format, routed)
+            weights = {projection: pack(weight) for projection, weight in plain.items()}
     return QuantizedWeights(module, weights, origin_of(module))
 
 

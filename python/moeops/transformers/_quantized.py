@@ -2,12 +2,12 @@
 
 import copy
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from moeops import Bank, Weight, dequantize
+from moeops import Bank, Weight, dequantize, unpack
 from moeops._call import Call
 from moeops._handles import Handle
 from moeops._weights import describe_unpacked
@@ -20,6 +20,7 @@ from ._modules import (
     parameter_names,
     parameters,
 )
+from ._views import some_experts
 
 _CHILD = "moeops_weights"
 
@@ -67,6 +68,18 @@ class QuantizedWeights(torch.nn.Module):
             first += count
         return Dense(data, bias)
 
+    def each_expert(self) -> Iterator[dict[str, Dense]]:
+        """Its projections [N, K] in f32, with the gate half first."""
+        for bank in by_bank(self.weights):
+            plain = {field: unpack(w) if w.format == "packed" else w for field, w in bank.items()}
+            for expert in range((1, *plain["down"].shape)[-3]):
+                parts = {field: _one_expert(weight, expert) for field, weight in plain.items()}
+                if "gate" in parts:
+                    (gate, gate_bias), (up, up_bias) = parts.pop("gate"), parts.pop("up")
+                    bias = None if gate_bias is None else torch.cat([gate_bias, up_bias])
+                    parts["gate_up"] = Dense(torch.cat([gate, up]), bias)
+                yield parts
+
     def extra_repr(self) -> str:
         first = by_bank(self.weights)[0]
         return ", ".join(f"{name}={_plain_format(weight)}" for name, weight in first.items())
@@ -98,6 +111,13 @@ class QuantizedWeights(torch.nn.Module):
             "fill the gap with random ones. Save them with moeops.transformers.save_experts, or "
             "call dequantize_experts first."
         )
+
+
+def _one_expert(weight: Weight, expert: int) -> Any:
+    if weight.data.ndim == 3:
+        weight = some_experts(weight, expert, expert + 1)
+    data = dequantize(weight, dtype=torch.float32).flatten(0, -2)
+    return Dense(data, None if weight.bias is None else torch.as_tensor(weight.bias).flatten())
 
 
 def by_bank(weights: Mapping[str, Weight]) -> list[dict[str, Any]]:

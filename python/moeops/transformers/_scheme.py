@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 
 from ._mapped import CheckpointError
 
+# Of the folder that `moeops quantize` writes.
+FOLDER_METHOD, FOLDER_VERSION = "moeops", 1
+
 # The type and bits of weights in each of compressed-tensors' formats.
 _COMPRESSED = {
     "float-quantized": ("float", 8),
@@ -39,6 +42,13 @@ def read_scheme(config: Mapping[str, Any] | None) -> Scheme:
             outputs, inputs = config.get("weight_block_size") or (128, 128)
             return Scheme(method, ((outputs, inputs),))
         case "mxfp4":
+            return Scheme(method)
+        case "moeops":
+            if (version := config.get("version")) != FOLDER_VERSION:
+                raise CheckpointError(
+                    f"the moeops checkpoint has version {version!r}, but this release opens only "
+                    f"version {FOLDER_VERSION}; a newer one needs a newer moeops"
+                )
             return Scheme(method)
         case "gptq":
             return _four_bits(method, config, ("gptq", "gptq_v2"))

@@ -1,0 +1,1 @@
+"""What `moeops quantize` does: see docs/quantize.md."""

@@ -1,0 +1,110 @@
+"""The folder that `moeops quantize` writes. docs/quantize.md specifies it."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import torch
+
+from moeops import Weight, storage
+from moeops._arrays import dtype_name
+from moeops._safetensors import Spec, lay_out
+
+from ._checkpoint import Keep, Stored, as_tensor, defer
+from ._files import by_module
+from ._filling import Split
+from ._mapped import CheckpointError, MappedFiles
+from ._modules import ExpertsModule
+from ._scheme import FOLDER_METHOD, FOLDER_VERSION
+
+# The index has a name that from_pretrained does not look for unasked, since it would make the
+# experts random.
+VARIANT = "moeops"
+_INDEX = f"model.safetensors.index.{VARIANT}.json"
+_REST = "model-rest.safetensors"
+_PIECE = 1 << 22
+
+
+def experts_name(number: int, format: str) -> str:
+    return f"moeops-experts-{number:03}-{format}.safetensors"
+
+
+def write(
+    folder: Path,
+    config_path: Path,
+    rest: Mapping[str, Stored],
+    experts: Iterable[Path],
+    files: MappedFiles,
+) -> None:
+    """Adds the rest of the model, the index and the config to the experts' files."""
+    config = json.loads(config_path.read_bytes())
+    _write_rest(folder / _REST, rest, _dtype_of(config), files)
+    index = {}
+    for path in (folder / _REST, *experts):
+        with safetensors.safe_open(path, "numpy") as file:
+            index |= dict.fromkeys(file.keys(), path.name)
+    (folder / _INDEX).write_text(json.dumps({"metadata": {}, "weight_map": index}, indent=2))
+    (config.get("text_config") or {}).pop("quantization_config", None)
+    config["quantization_config"] = {"quant_method": FOLDER_METHOD, "version": FOLDER_VERSION}
+    (folder / "config.json").write_text(json.dumps(config, indent=2))
+
+
+def _dtype_of(config: dict[str, Any]) -> torch.dtype:
+    owners = (config, config.get("text_config") or {})
+    names = (owner.get(key) for owner in owners for key in ("dtype", "torch_dtype"))
+    dtype: torch.dtype = getattr(torch, next(filter(None, names), "float32"))
+    return dtype
+
+
+def _write_rest(
+    path: Path, rest: Mapping[str, Stored], dtype: torch.dtype, files: MappedFiles
+) -> None:
+    specs = {
+        key: Spec(str(dtype).removeprefix("torch."), stored.shape)
+        if isinstance(stored, Weight)
+        else Spec(dtype_name(stored), tuple(stored.shape))
+        for key, stored in rest.items()
+    }
+    head, starts = lay_out(specs, {"format": "pt"})
+    with path.open("wb") as file:
+        file.write(head)
+        for key in starts:
+            for piece in as_tensor(key, rest[key], dtype).flatten().split(_PIECE):
+                file.write(storage._bytes(piece).data)
+                files.release()
+
+
+def split_folder(
+    files: MappedFiles,
+    keep: Keep,
+    model: Any,
+    modules: Mapping[str, ExpertsModule],
+    paths: Sequence[str],
+    transforms: list[Any],
+) -> Split:
+    weights: dict[str, Weight] = {}
+    tensors: dict[str, torch.Tensor] = {}
+    for path in paths:
+        if Path(path).name == _REST:
+            tensors = files.read_shards([path])
+        else:
+            weights |= _read_experts(files, path)
+    try:
+        experts = by_module(modules, weights)
+    except LookupError as error:
+        raise CheckpointError(f"the moeops checkpoint does not fit its config: {error}") from error
+    return Split(experts, defer(files, keep, tensors, model.config.dtype), transforms)
+
+
+def _read_experts(files: MappedFiles, path: str) -> dict[str, Weight]:
+    tensors = files.read_shards([path])
+    with safetensors.safe_open(path, "numpy") as file:
+        metadata = file.metadata() or {}
+    try:
+        return storage._contents(path, metadata, tensors, verify=True).weights
+    except storage.StorageError as error:
+        raise CheckpointError(str(error)) from error
+    finally:
+        files.release()
