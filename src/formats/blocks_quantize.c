@@ -139,8 +139,8 @@ static int suit_heaviest(const moe_fed_group *group, const float *targets, float
     return 4;
 }
 
-float moe_round_fed_block(const moe_quantize_column *job, moe_scaled_block kind,
-                          const moe_fed_group *group, const float *targets, float *errors) {
+void moe_round_fed_block(const moe_quantize_column *job, moe_scaled_block kind,
+                         const moe_fed_group *group, const float *targets, float *errors) {
     const float *values = job->values + group->first;
     float extreme = 0, scales[FED_TRIES + 4], losses[FED_TRIES + 4];
     moe_four rounded[FED_TRIES / 4 + 1][BLOCK];
@@ -169,5 +169,4 @@ float moe_round_fed_block(const moe_quantize_column *job, moe_scaled_block kind,
         codes[i] = (uint8_t)((int)q + moe_packings[job->matrix->packing].zero);
         errors[i] = values[i] - q * scales[best];
     }
-    return losses[best];
 }

@@ -18,12 +18,12 @@ static void round_codes(const moe_quantize_column *job, moe_range inputs) {
     moe_round_blocks(job, integers, inputs);
 }
 
-static float round_fed(const moe_quantize_column *job, const moe_fed_group *group,
-                       const float *targets, float *errors) {
-    return moe_round_fed_block(job, integers, group, targets, errors);
+static void round_fed(const moe_quantize_column *job, const moe_fed_group *group,
+                      const float *targets, float *errors) {
+    moe_round_fed_block(job, integers, group, targets, errors);
 }
 
-static const moe_feedback feedback = {.joint = 1, .variants = 1, .round = round_fed};
+static const moe_feedback feedback = {.joint = 1, .round = round_fed};
 
 const moe_format_info moe_q4_0_format = {
     .name = "Q4_0",

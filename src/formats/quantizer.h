@@ -38,28 +38,22 @@ typedef struct moe_fed_group {
     /* [.][MOE_MOST_FED]: what a unit of error in one input adds to the target of a later one. */
     const float *spread;
     const float *metrics; /* each D in turn */
-    int variant;
 } moe_fed_group;
 
 /* Several columns share `state`, and go through the groups in order together. */
 typedef struct moe_feedback {
     int64_t joint; /* inputs that are rounded together */
 
-    int variants; /* A column is rounded whole in each, and keeps the one that loses least. */
-
-    /* Optional. They store a column's parameters: those that all variants share, and a variant's.
-     */
+    /* Optional: stores a column's parameters. */
     void (*begin)(const moe_quantize_column *job);
-    void (*keep)(const moe_quantize_column *job, int variant);
 
     /* Optional: works out what a group's columns share. */
     void (*prepare)(void *state, const moe_fed_group *group);
 
     /* Chooses the group's scale and codes, and gives its values less what those decode to. The
-     * targets include the errors of the groups before. Returns the loss, in the column's own unit.
-     */
-    float (*round)(const moe_quantize_column *job, const moe_fed_group *group, const float *targets,
-                   float *errors);
+     * targets include the errors of the groups before. */
+    void (*round)(const moe_quantize_column *job, const moe_fed_group *group, const float *targets,
+                  float *errors);
 } moe_feedback;
 
 typedef struct moe_quantizer {
@@ -83,7 +77,7 @@ typedef struct moe_scaled_block {
 
 void moe_fit_blocks(const moe_quantize_column *job, moe_scaled_block kind);
 void moe_round_blocks(const moe_quantize_column *job, moe_scaled_block kind, moe_range inputs);
-float moe_round_fed_block(const moe_quantize_column *job, moe_scaled_block kind,
-                          const moe_fed_group *group, const float *targets, float *errors);
+void moe_round_fed_block(const moe_quantize_column *job, moe_scaled_block kind,
+                         const moe_fed_group *group, const float *targets, float *errors);
 
 #endif

@@ -6,6 +6,9 @@
 #define GROUP MOE_WINT2_GROUP
 #define BYTES (GROUP / 4)
 
+/* Trying the others too would take 2.7 times as long, to lose 3% less. */
+#define CODE moe_code_candidates[0]
+
 /* Targets beyond so many super scales are far past every point. */
 #define REACH 1e6F
 
@@ -18,16 +21,13 @@ _Static_assert(sizeof(search) <= MOE_QUANTIZER_STATE_BYTES, "the quantizer's sta
 
 static void begin(const moe_quantize_column *job) {
     moe_choose_super_scale(job);
-}
-
-static void keep(const moe_quantize_column *job, int variant) {
-    moe_store_code_parameters(job, moe_code_candidates[variant]);
+    moe_store_code_parameters(job, CODE);
 }
 
 static void prepare(void *state, const moe_fed_group *group) {
     search *s = state;
     if (group->first == 0)
-        moe_fill_codebook(&s->book, moe_code_candidates[group->variant]);
+        moe_fill_codebook(&s->book, CODE);
     memset(s->norms, 0, sizeof s->norms);
     for (int byte = 0; byte < BYTES; byte++)
         for (int i = 0; i < 4; i++)
@@ -63,8 +63,7 @@ static attempt try_nibble(const moe_quantize_column *job, const moe_fed_group *g
         const moe_four target = moe_clamp_four(moe_load_four(targets + 4 * byte), -REACH, REACH);
         moe_store_four(linear, -2 * inverse * times(target, metric, 4));
         const int p = job->kernels->codebook.nearest_under(
-            &s->book, s->norms[byte], linear,
-            moe_first_point_near(moe_code_candidates[group->variant], target[0] * inverse));
+            &s->book, s->norms[byte], linear, moe_first_point_near(CODE, target[0] * inverse));
         a.bytes[byte] = (uint8_t)p;
         const moe_four decoded = step * (moe_four){s->book.points[0][p], s->book.points[1][p],
                                                    s->book.points[2][p], s->book.points[3][p]};
@@ -81,8 +80,8 @@ static attempt try_nibble(const moe_quantize_column *job, const moe_fed_group *g
 
 /* From the nibble that suits the spread, it goes on in each direction for as long as that gains.
  */
-static float round_group(const moe_quantize_column *job, const moe_fed_group *group,
-                         const float *targets, float *errors) {
+static void round_group(const moe_quantize_column *job, const moe_fed_group *group,
+                        const float *targets, float *errors) {
     const search *s = job->state;
     const double super_scale =
         moe_plane_float(&job->matrix->parts[MOE_PART_SUPER_SCALE], job->column);
@@ -106,8 +105,6 @@ static float round_group(const moe_quantize_column *job, const moe_fed_group *gr
     for (int i = 0; i < GROUP; i++)
         errors[i] = job->values[group->first + i] -
                     (float)(super_scale * best.nibble) * s->book.points[i % 4][best.bytes[i / 4]];
-    return best.loss;
 }
 
-const moe_feedback moe_wint2_feedback = {
-    4, MOE_COUNT_OF(moe_code_candidates), begin, keep, prepare, round_group};
+const moe_feedback moe_wint2_feedback = {4, begin, prepare, round_group};

@@ -32,7 +32,6 @@ typedef struct fed_columns {
     worker_memory *memory;
     moe_quantize_column jobs[COLUMNS];
     float *errors[COLUMNS];
-    double losses[COLUMNS];
     int64_t count;
 } fed_columns;
 
@@ -56,12 +55,12 @@ static void take_in(const fed_job *job, const fed_columns *columns, moe_range gr
                           .scratch = columns->memory->kernel_scratch});
 }
 
-static void round_group(const fed_job *job, fed_columns *columns, int variant, moe_range inputs) {
+static void round_group(const fed_job *job, const fed_columns *columns, moe_range inputs) {
     const moe_feedback *feedback = job->matrix.format->quantizer->feedback;
     const int64_t length = inputs.end - inputs.begin, stride = stride_of(job->matrix.k);
     worker_memory *memory = columns->memory;
     const moe_fed_group group = {inputs.begin, memory->spread[0],
-                                 job->factors.metrics + inputs.begin * feedback->joint, variant};
+                                 job->factors.metrics + inputs.begin * feedback->joint};
     for (int64_t to = 0; to < length; to++)
         for (int64_t from = 0; from < length; from++)
             memory->spread[from][to] =
@@ -74,26 +73,7 @@ static void round_group(const fed_job *job, fed_columns *columns, int variant, m
         float *targets = memory->targets[c], *errors = columns->errors[c] + inputs.begin;
         for (int64_t i = 0; i < length; i++)
             targets[i] = moe_within(targets[i] + values[i], MOE_LARGEST_TARGET);
-        columns->losses[c] += feedback->round(&columns->jobs[c], &group, targets, errors);
-    }
-}
-
-static void round_columns(const fed_job *job, fed_columns *columns) {
-    const moe_feedback *feedback = job->matrix.format->quantizer->feedback;
-    const int64_t group = moe_group_of(&moe_packings[job->matrix.packing]);
-    double least[COLUMNS] = {0};
-    for (int variant = 0; variant < feedback->variants; variant++) {
-        memset(columns->losses, 0, sizeof columns->losses);
-        for (int64_t first = 0; first < job->matrix.k; first += group)
-            round_group(job, columns, variant, (moe_range){first, first + group});
-        for (int64_t c = 0; c < columns->count; c++) {
-            if (variant > 0 && !(columns->losses[c] < least[c]))
-                continue;
-            least[c] = columns->losses[c];
-            moe_write_column(&columns->jobs[c]);
-            if (feedback->keep)
-                feedback->keep(&columns->jobs[c], variant);
-        }
+        feedback->round(&columns->jobs[c], &group, targets, errors);
     }
 }
 
@@ -119,7 +99,11 @@ static void fed_task(void *data, int64_t task, int32_t worker) {
         if (feedback->begin)
             feedback->begin(&columns.jobs[c]);
     }
-    round_columns(job, &columns);
+    const int64_t group = moe_group_of(&moe_packings[matrix->packing]);
+    for (int64_t first = 0; first < k; first += group)
+        round_group(job, &columns, (moe_range){first, first + group});
+    for (int64_t c = 0; c < columns.count; c++)
+        moe_write_column(&columns.jobs[c]);
 }
 
 bool moe_run_quantize_fed(moe_call *call, const moe_quantize_args *args,

@@ -46,7 +46,7 @@ def quantize_model(
         )
         identity = _identity(source, folder)
         work.claim({"model": identity, "format": format, "calibration": read})
-        batches = texts.divide(read or work.once("tokens", lambda: texts.sample(source)))
+        batches = texts.divide(read or work.once("tokens", lambda: texts.sample(source, folder)))
         job = _Job(source, work, batches.calibration)
         formats = job.choose(format, budget)
         job.quantize(formats)

@@ -1,7 +1,9 @@
 """Windows of tokens to calibrate on and to measure on: from a file, or sampled from the model."""
 
+import itertools
 import sys
-from contextlib import ExitStack
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +11,7 @@ import torch
 import transformers
 from torch.utils._pytree import tree_leaves
 
+from .openings import OPENINGS
 from .progress import progress
 from .source import Source
 
@@ -55,21 +58,12 @@ def read_text(path: Path) -> str:
 
 def from_text(source: Source, folder: Path, path: Path, text: str) -> Windows:
     """From all over the text, since variety matters more than length."""
-    try:
-        tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    except (OSError, ValueError, TypeError) as error:
-        raise ValueError(f"--calibration needs the model's tokenizer: {error}") from error
     count = max(min(len(text) // CHARACTERS, FILE_WINDOWS), 2)
     step, length = len(text) // count, _longest(source, FILE_LENGTH)
     parts = [text[i * step :][: min(step, 16 * length)] for i in range(count)]
-    windows: Windows = tokenizer(parts, truncation=True, max_length=length)["input_ids"]
-    windows = [window for window in windows if len(window) > 2]
+    windows = [window for window in _tokenize(source, folder, parts, length) if len(window) > 2]
     if len(windows) < 2:
         raise ValueError(f"{path} has too few tokens to calibrate and to measure on")
-    if (most := max(map(max, windows))) >= (vocabulary := _vocabulary(source)):
-        raise ValueError(
-            f"the tokenizer gives the id {most}, but the model has {vocabulary} tokens"
-        )
     if (tokens := sum(map(len, windows))) < ENOUGH_TOKENS * 3 // 4:
         advice = f"{ENOUGH_TOKENS} or more do better, as does the model's own text"
         print(f"warning: {path} gives only {tokens} tokens; {advice}", file=sys.stderr)
@@ -77,31 +71,57 @@ def from_text(source: Source, folder: Path, path: Path, text: str) -> Windows:
 
 
 @torch.no_grad()
-def sample(source: Source) -> Windows:
-    """Each starts at a random token, and every other one after BOS, as texts come both ways."""
+def sample(source: Source, folder: Path) -> Windows:
+    """The model goes on from each opening. It may not end the text."""
     model, length = source.model, _longest(source, SAMPLED_LENGTH)
     generator = torch.Generator().manual_seed(0)
-    ids = torch.randint(_vocabulary(source), (SAMPLED_WINDOWS, length), generator=generator)
-    bos = getattr(model.config.get_text_config(), "bos_token_id", None)
-    if bos in range(_vocabulary(source)):
-        ids[::2, 0] = bos
+    ids = torch.full((SAMPLED_WINDOWS, length), -1)
+    for row, opening in zip(ids, itertools.cycle(_openings(source, folder, generator))):
+        row[: len(opening)] = torch.tensor(opening[:length])
+    end = model.generation_config.eos_token_id
+    ends = torch.tensor([] if end is None else end, dtype=torch.long).flatten()
     with ExitStack() as undo:
         for module in source.modules.values():
             undo.enter_context(module.register_forward_hook(lambda *_: source.files.release()))
-        rounds = -(-SAMPLED_WINDOWS * _cache_bytes(model, ids[:1]) // CACHE_BYTES)
+        rounds = -(-SAMPLED_WINDOWS * _cache_bytes(model, ids[:1].abs()) // CACHE_BYTES)
         bar = undo.enter_context(progress("Sampling", ids[:, 1:].numel(), "token"))
         for batch in ids.chunk(max(rounds, 1)):
             cache = None
             for i in range(1, length):
                 output = model(input_ids=batch[:, i - 1 : i], past_key_values=cache, use_cache=True)
-                cache, odds = output.past_key_values, output.logits[:, 0].softmax(-1)
-                if not odds.isfinite().all():
-                    raise ValueError("the model's logits are not finite")
-                drawn = torch.multinomial(odds, 1, generator=generator)[:, 0]
-                given = (batch[:, 0] == bos) & (i == 1) if bos is not None else torch.tensor(False)
-                batch[:, i] = torch.where(given, batch[:, i], drawn)
+                cache, logits = output.past_key_values, output.logits[:, 0]
+                logits[:, ends[ends < logits.shape[1]]] = -torch.inf
+                batch[:, i] = torch.where(batch[:, i] < 0, _draw(logits, generator), batch[:, i])
                 bar.update(len(batch))
     windows: Windows = ids.tolist()
+    return windows
+
+
+def _openings(source: Source, folder: Path, generator: torch.Generator) -> Windows:
+    """Some models have a tokenizer only as remote code. They start from random tokens."""
+    with suppress(ValueError):
+        if all(windows := _tokenize(source, folder, OPENINGS, SAMPLED_LENGTH)):
+            return windows
+    return torch.randint(_vocabulary(source), (SAMPLED_WINDOWS, 1), generator=generator).tolist()
+
+
+def _draw(logits: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    """torch.multinomial would draw a random number for every token of the vocabulary."""
+    sums = logits.softmax(1).cumsum(1)
+    if not sums[:, -1].isfinite().all():
+        raise ValueError("the model's logits are not finite")
+    points = (1 - torch.rand(len(sums), 1, generator=generator)) * sums[:, -1:]
+    return torch.searchsorted(sums, points)[:, 0]
+
+
+def _tokenize(source: Source, folder: Path, texts: Sequence[str], length: int) -> Windows:
+    try:
+        tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise ValueError(f"cannot load the model's tokenizer: {error}") from error
+    windows: Windows = tokenizer(list(texts), truncation=True, max_length=length)["input_ids"]
+    if (most := max(itertools.chain([0], *windows))) >= (count := _vocabulary(source)):
+        raise ValueError(f"the tokenizer gives the id {most}, but the model has {count} tokens")
     return windows
 
 

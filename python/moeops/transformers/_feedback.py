@@ -17,8 +17,10 @@ from ._observe import Routed
 from ._quantized import shapes_of
 
 ROTATION = 32  # divides every K that the formats take, and wider ones do no better
+SHARED = 0.5  # what the layer's Hessian counts for, beside an expert's own
 # The inputs of `down` are one expert's own, and few tokens say little about them.
-DOWN_DAMPING, DOWN_DAMPING_TOKENS = 0.5, 128
+DOWN_DAMPING, DOWN_DAMPING_TOKENS = 0.3, 128
+RIDGE, RIDGE_TOKENS = 0.1, 2  # the tokens for each input
 STRIP = 256
 GAIN_TOKENS = 64  # for each expert
 MOST_GAIN = 1.25
@@ -43,15 +45,19 @@ def quantize_layer(
         new_first = quantize(
             first.data,
             format,
-            hessian=_products(tokens * weights) + shared,
+            hessian=_products(tokens * weights).add_(shared, alpha=SHARED),
             input_signs=first_signs,
             rotation=ROTATION,
         )
         new_first = dataclasses.replace(new_first, bias=first.bias)
+        new_inner = _inner(module, new_first, x)
+        if not weighs_inputs(module):
+            inner, new_inner = inner * weights, new_inner * weights
+        hessian = _products(new_inner)
         new_down = quantize(
-            down.data,
+            _refit(down.data, inner, new_inner, hessian),
             format,
-            hessian=_products(inner if weighs_inputs(module) else inner * weights),
+            hessian=hessian,
             damping=DOWN_DAMPING + DOWN_DAMPING_TOKENS / max(len(x), 1),
             input_signs=down_signs,
             rotation=ROTATION,
@@ -59,8 +65,7 @@ def quantize_layer(
         firsts.put(expert, new_first)
         downs.put(expert, dataclasses.replace(new_down, bias=down.bias))
         some = slice(None, None, len(x) // GAIN_TOKENS + 1)
-        before = project(down.data, inner[some])
-        after = project(new_down, _inner(module, new_first, x[some]))
+        before, after = project(down.data, inner[some]), project(new_down, new_inner[some])
         ratios.append(before.norm(dim=1) / after.norm(dim=1))
     return {first_name: firsts.weight, "down": _amplify(downs.weight, torch.cat(ratios))}
 
@@ -98,6 +103,23 @@ def _products(x: torch.Tensor) -> torch.Tensor:
 def _inner(module: ExpertsModule, first: Weight, x: torch.Tensor) -> torch.Tensor:
     """What goes into `down`."""
     return activate(module, to_module_order(module, projections(module)[0], project(first, x)))
+
+
+def _refit(
+    down: torch.Tensor, inner: torch.Tensor, new_inner: torch.Tensor, hessian: torch.Tensor
+) -> torch.Tensor:
+    """By ridge regression, the matrix that best gives the old outputs from the new inputs."""
+    if len(inner) == 0:
+        return down
+    system = hessian.double()
+    ridge = RIDGE + RIDGE_TOKENS * len(system) / len(inner)
+    system.diagonal().add_(ridge * system.diagonal().median())
+    factor, singular = torch.linalg.cholesky_ex(system)
+    del system
+    if singular:
+        return down
+    lost = torch.linalg.multi_dot([new_inner.T, inner - new_inner, down.T]) / len(inner)
+    return down + torch.cholesky_solve(lost.double(), factor).T.float()
 
 
 def _amplify(down: Weight, ratios: torch.Tensor) -> Weight:
