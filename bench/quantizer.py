@@ -4,7 +4,6 @@ Both run on one thread, in turns. Needs the packages moeops, gguf, safetensors a
 """
 
 import argparse
-import ctypes
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -13,25 +12,8 @@ from typing import Any
 import gguf
 import moeops
 import numpy as np
-from numpy.typing import NDArray
+from ggml_quantizer import Floats, Ggml
 from safetensors import safe_open
-
-Floats = NDArray[np.float32]
-IQ2_XXS = gguf.GGMLQuantizationType.IQ2_XXS
-
-
-class Ggml:
-    def __init__(self, path: str) -> None:
-        library = ctypes.CDLL(path)
-        library.ggml_quantize_init(int(IQ2_XXS))
-        self._quantize = library.ggml_quantize_chunk
-        pointer, size = np.ctypeslib.ndpointer(flags="C"), ctypes.c_int64
-        self._quantize.argtypes = ctypes.c_int, pointer, pointer, size, size, size, pointer
-
-    def quantize(self, matrix: Floats, importance: Floats) -> NDArray[np.uint8]:
-        blocks = np.empty(gguf.quant_shape_to_byte_shape(matrix.shape, IQ2_XXS), np.uint8)
-        self._quantize(IQ2_XXS, matrix, blocks, 0, *matrix.shape, importance)
-        return blocks
 
 
 def gaussian_matrices() -> Iterator[Floats]:
@@ -60,7 +42,7 @@ def compare(ggml: Ggml, matrix: Floats) -> tuple[float, ...]:
     importance = np.ones(matrix.shape[1], np.float32)
     weight, our_time = timed(moeops.quantize, matrix, "wint2", importance=importance)
     blocks, their_time = timed(ggml.quantize, matrix, importance)
-    decoded = moeops.dequantize(weight), gguf.dequantize(blocks, IQ2_XXS)
+    decoded = moeops.dequantize(weight), gguf.dequantize(blocks, ggml.type)
     errors = [float(np.mean((each - matrix) ** 2) / matrix.var()) for each in decoded]
     return *errors, matrix.size / our_time / 1e6, matrix.size / their_time / 1e6
 
@@ -89,7 +71,7 @@ def main() -> None:
         help="parts of the names of the experts' tensors (default: Granite's)",
     )
     arguments = parser.parse_args()
-    ggml = Ggml(arguments.ggml)
+    ggml = Ggml(arguments.ggml, "iq2_xxs")
     moeops.set_num_threads(1)
     report(ggml, "Gaussian", gaussian_matrices())
     for part in arguments.tensors if arguments.checkpoint else ():

@@ -2,7 +2,7 @@
 
 import argparse
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -56,18 +56,6 @@ def mean_and_error(values: torch.Tensor) -> str:
     return f"{values.mean():.3g} ± {values.std(correction=0) / math.sqrt(len(values)):.1g}"
 
 
-def print_scores(scores: dict[str, tuple[Score, Score]]) -> None:
-    print_heading(["experts", "KL, FAST", "KL, EXACT", "same top token, FAST", "perplexity, FAST"])
-    for label, (fast, exact) in scores.items():
-        divergences = mean_and_error(fast.divergences), mean_and_error(exact.divergences)
-        print_row(label, *divergences, f"{fast.agreement:.1%}", f"{fast.perplexity:.2f}")
-    # Token by token, since much of a row's error is the text's, and is shared by the other rows.
-    for format in CALIBRATED:
-        if weighted := scores.get(f"{format} with importance"):
-            change = weighted[0].divergences - scores[format][0].divergences
-            print(f"\nImportance changes the KL of {format} by {mean_and_error(change)}.")
-
-
 def load_with_f32_body(name: str) -> Any:
     """The experts keep the checkpoint's dtype; nothing else rounds, so all error is theirs."""
     model = load_model(name, "moeops")
@@ -77,58 +65,82 @@ def load_with_f32_body(name: str) -> Any:
     return model
 
 
-def calibrate(args: argparse.Namespace) -> dict[str, dict[str, Any]]:
-    """The options of `quantize_experts` for each way to use the calibration text."""
-    text, tokenizer = args.calibration.read_text(encoding="utf-8"), load_tokenizer(args.model)
-    importance = moeops.transformers.gather_importance(
-        load_with_f32_body(args.model),
-        tokenizer,
-        text,
-        max_tokens=args.calibration_tokens,
-        context=args.context,
-    )
-    ids = tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
-    ids = torch.tensor(ids[: args.calibration_tokens])
-    length = min(args.context, len(ids))
-    return {
-        "importance": {"importance": importance},
-        "feedback": {"calibration": ids.unfold(0, length, length)},
-    }
+def bits_of(model: Any) -> float:
+    """For each weight of the experts, once they are unpacked."""
+    size = count = 0
+    for module in experts_of(model):
+        if quantized := getattr(module, "moeops_weights", None):
+            packed = quantized.weights.values()
+            weights = (moeops.unpack(w) if w.format == "packed" else w for w in packed)
+        else:
+            weights = module.parameters()
+        for weight in weights:
+            size, count = size + weight.nbytes, count + math.prod(weight.shape)
+    return 8 * size / count
+
+
+def variants(args: argparse.Namespace) -> Iterator[tuple[str, Any]]:
+    """Each row's label and model."""
+
+    def quantized(format: str, **options: Any) -> Any:
+        model = load_with_f32_body(args.model)
+        if format != "dense":
+            moeops.transformers.quantize_experts(model, format, **options)
+        return model
+
+    for format in args.formats:
+        yield format, quantized(format)
+    if args.calibration and (formats := [f for f in args.formats if f in CALIBRATED]):
+        importance = moeops.transformers.gather_importance(
+            load_with_f32_body(args.model),
+            load_tokenizer(args.model),
+            args.calibration.read_text(encoding="utf-8"),
+            max_tokens=args.calibration_tokens,
+            context=args.context,
+        )
+        for format in formats:
+            yield f"{format} with importance", quantized(format, importance=importance)
+    for path in args.saved:
+        if path.is_dir():
+            model = moeops.transformers.load_model(path, dtype=torch.float32)
+        else:
+            model = load_with_f32_body(args.model)
+            moeops.transformers.load_experts(model, path, pack=True)
+        yield path.name, model
 
 
 def main() -> None:
     parser = make_parser(__doc__)
     add = parser.add_argument
-    add("--calibration", type=Path, help=f"another text: adds {CALIBRATED} calibrated on it")
+    add("--calibration", type=Path, help=f"another text: adds {CALIBRATED} with its importance")
     add("--calibration-tokens", type=positive, default=12288, help="the most of it to read")
+    add("--saved", nargs="+", type=Path, default=[], help="models' folders, or files of experts")
+    add("--skip", type=int, default=0, help="tokens to pass over, at the start of the text")
     add("--tokens", type=positive, default=1024, help="how many of the text to read")
     add("--context", type=positive, default=512, help="tokens in a window")
     args = parser.parse_args()
-    if min(args.tokens, args.context) < 2:
-        parser.error("--tokens and --context must be at least 2")
-    ids = read_tokens(args.model, args.text, args.tokens + 1)
+    if min(args.tokens, args.context) < 2 or args.skip < 0:
+        parser.error("--tokens and --context must be at least 2, and --skip at least 0")
+    ids = read_tokens(args.model, args.text, args.skip + args.tokens + 1)[:, args.skip :]
     windows = torch.split(ids[:, :-1], args.context, dim=1)
     following = torch.cat([part[1:] for part in torch.split(ids[0, 1:], args.context)])
 
-    variants: list[tuple[str, str, dict[str, Any]]] = [(f, f, {}) for f in args.formats]
-    if args.calibration and set(CALIBRATED) & set(args.formats):
-        for method, options in calibrate(args).items():
-            variants += [
-                (f"{f} with {method}", f, options) for f in args.formats if f in CALIBRATED
-            ]
+    stock = load_model(args.model, "eager", torch.float32)
+    original = predict(stock, windows)
 
-    original = predict(load_model(args.model, "eager", torch.float32), windows)
-    baseline = score(original, original, following)
-    scores = {"original": (baseline, baseline)}
-    for label, format, options in variants:
-        model = load_with_f32_body(args.model)
-        if format != "dense":
-            moeops.transformers.quantize_experts(model, format, **options)
+    def print_scores(label: str, model: Any) -> None:
         fast = score(original, predict(model, windows), following)
         moeops.transformers.set_precision(model, "exact")
         exact = score(original, predict(model, windows), following)
-        scores[label] = fast, exact
-    print_scores(scores)
+        divergences = mean_and_error(fast.divergences), mean_and_error(exact.divergences)
+        others = f"{fast.agreement:.1%}", f"{fast.perplexity:.2f}"
+        print_row(label, f"{bits_of(model):.2f}", *divergences, *others)
+
+    print_heading(["experts", "bits", "KL", "KL, EXACT", "same top token", "perplexity"])
+    print_scores("original", stock)
+    del stock
+    for label, model in variants(args):
+        print_scores(label, model)
 
 
 if __name__ == "__main__":

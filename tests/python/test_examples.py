@@ -7,23 +7,17 @@ import sys
 from pathlib import Path
 
 import pytest
-import tokenizers
 import torch
-from tiny_models import VOCABULARY, make_model
-from transformers import PreTrainedTokenizerFast
+from moeops._command.quantize import quantize_model
+from tiny_models import WORDS, make_model, make_tokenizer
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "python"
-WORDS = [f"w{i}" for i in range(VOCABULARY)]
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("example")
-    words = tokenizers.Tokenizer(
-        tokenizers.models.WordLevel({word: i for i, word in enumerate(WORDS)}, unk_token="w0")
-    )
-    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=words)
+    tokenizer = make_tokenizer()
     tokenizer.chat_template = "w1 {{ messages[0].content }} w2"
     tokenizer.save_pretrained(folder / "model")
     make_model("granitemoe", "eager").save_pretrained(folder / "model")
@@ -81,14 +75,15 @@ def test_measure_speed(run):
 
 
 def test_measure_quality(run):
-    output = run("measure_quality.py text --calibration other --tokens 200 --context 64")
-    table = rows(output.split("\n\n")[0])
-    fast, exact = ({row[0]: float(row[i].split()[0]) for row in table} for i in (1, 2))
+    quantize_model("model", Path("out"), "q4_0", None, Path("other"))
+    run("generate.py w7 --tokens 1 --format q8_0 --save q8")
+    options = "--skip 9 --tokens 200 --context 64 --saved out q8"
+    table = rows(run(f"measure_quality.py text --calibration other {options}"))
+    bits, fast, exact = ({row[0]: float(row[i].split()[0]) for row in table} for i in (1, 2, 3))
+    assert [bits[label] for label in ("original", "dense", "q8_0", "out")] == [32, 32, 8.5, 4.51]
     assert 0 <= exact["dense"] < 1e-9 < exact["q8_0"] < exact["q4_0"] < exact["wint2"]
     assert fast["q8_0"] != exact["q8_0"]
-    change = float(output.partition("KL of wint2 by ")[2].split()[0])
-    assert change != 0
-    assert fast["wint2"] + change == pytest.approx(fast["wint2 with importance"], rel=0.015)
-    assert 0 < exact["q4_0 with feedback"] < exact["wint2 with feedback"] != exact["wint2"]
+    assert 0 < fast["wint2 with importance"] != fast["wint2"]
+    assert exact["q8"] == exact["q8_0"] < exact["out"] < exact["wint2"]
     with pytest.raises(SystemExit, match="error: text has 300 tokens, but 1025"):
         run("measure_quality.py text")

@@ -1,10 +1,12 @@
 """Small models of real families, whose logits depend on their experts."""
 
+import tokenizers
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 VOCABULARY, HIDDEN, WIDTH, EXPERTS = 96, 64, 128, 4
 IDS = torch.randint(VOCABULARY, (2, 9), generator=torch.Generator().manual_seed(0))
+WORDS = [f"w{i}" for i in range(VOCABULARY)]
 
 COMMON = {
     "vocab_size": VOCABULARY,
@@ -67,6 +69,14 @@ def make_model(family="mixtral", implementation="moeops", seed=0, **changes):
     for module in experts_of(model).values():
         randomize(module)
     return model.eval()
+
+
+def make_tokenizer():
+    words = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({word: i for i, word in enumerate(WORDS)}, unk_token="w0")
+    )
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    return PreTrainedTokenizerFast(tokenizer_object=words)
 
 
 def randomize(module):
