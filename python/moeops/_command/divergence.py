@@ -20,7 +20,7 @@ from .source import Source
 # The files that stand in for some of the experts modules, by the modules' names.
 Variant = Mapping[str, Path]
 
-PROBE_TOKENS = 192
+PROBE_WINDOWS, PROBE_LENGTH = 2, 128
 PROBES_TOGETHER = 32
 
 
@@ -30,11 +30,13 @@ def measure(source: Source, batches: Sequence[torch.Tensor], variant: Variant) -
         return _divergences(source, batches, [variant], bar)[0]
 
 
-def harms(source: Source, batch: torch.Tensor, layers: Variant) -> dict[str, float]:
+def harms(source: Source, batches: Sequence[torch.Tensor], layers: Variant) -> dict[str, float]:
     """The mean divergence that each layer causes alone."""
     variants = [{name: path} for name, path in layers.items()]
     starts = range(0, len(variants), PROBES_TOGETHER)
-    probe = batch[: PROBE_TOKENS // batch.shape[1] + 1, :PROBE_TOKENS]
+    length = min(PROBE_LENGTH, *(batch.shape[1] for batch in batches))
+    probe = torch.cat([batch[:, :length] for batch in batches])
+    probe = probe[:: -(-len(probe) // PROBE_WINDOWS)]
     results: list[torch.Tensor] = []
     with progress("Ranking the layers", len(starts) * len(source.modules), "layer") as bar:
         for start in starts:

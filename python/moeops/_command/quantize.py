@@ -1,10 +1,11 @@
 """Quantizes a model into a folder, a layer at a time."""
 
+import collections
 import hashlib
 import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from moeops import MoeError, storage
 from moeops._arrays import DTYPE_NAMES
 from moeops._weights import describe_format
 from moeops.transformers import _folder
-from moeops.transformers._feedback import quantize_layer
+from moeops.transformers._feedback import Pass, passes, quantize_layer
 from moeops.transformers._modules import Dense
 from moeops.transformers._observe import EnoughError, Routed, observe
 from moeops.transformers._quantized import quantized_weights, shapes_of
@@ -83,7 +84,7 @@ class _Job:
 
         def rank() -> dict[str, float]:
             self.quantize(formats)
-            return divergence.harms(self.source, self.batches[0], self.paths(formats))
+            return divergence.harms(self.source, self.batches, self.paths(formats))
 
         harms = self.work.once("harms", rank)
         for name in sorted(modules, key=lambda name: -harms[name] / costs[name]):
@@ -101,36 +102,46 @@ class _Job:
         counts = {name: shapes_of(module)["down"][0] for name, module in source.modules.items()}
         title = f"Quantizing {len(todo)} of {len(formats)} layers"
 
-        def visit(name: str, routed: Routed) -> None:
-            source.files.release()
+        # A layer that is done takes the same steps, so that a resumed job gives the same bits.
+        def visit(name: str, routed: Routed) -> torch.Tensor:
+            out = torch.zeros_like(routed.hidden_states)
+            experts = passes(source.modules[name], self._experts(name), routed, out)
             if name in todo:
-                self._write_layer(name, formats[name], routed, todo.pop(name), bar)
+                self._write(name, _counted(experts, bar), formats[name], routed, todo.pop(name))
+            else:
+                collections.deque(experts, maxlen=0)
             if not todo:
                 raise EnoughError
+            return out
 
         with progress(title, sum(counts[name] for name in todo), "expert") as bar:
             observe(source.model, source.modules, self.batches, visit)
-            for name, path in todo.items():  # those that no text reaches
+            for name in list(todo):  # those that no text reaches
                 nothing = torch.zeros(0, shapes_of(source.modules[name])["down"][1])
-                routed = Routed(nothing, nothing.long(), nothing)
-                self._write_layer(name, formats[name], routed, path, bar)
+                with suppress(EnoughError):
+                    visit(name, Routed(nothing, nothing.long(), nothing))
 
-    def _write_layer(self, name: str, format: str, routed: Routed, path: Path, bar: Any) -> None:
-        module = self.source.modules[name]
-        own: Any = quantized_weights(module)
+    def _experts(self, name: str) -> Iterator[dict[str, Dense]]:
+        own: Any = quantized_weights(self.source.modules[name])
+        for expert in own.each_expert():
+            self.source.files.release()
+            yield expert
 
-        def experts() -> Iterator[dict[str, Dense]]:
-            for expert in own.each_expert():
-                self.source.files.release()
-                yield expert
-                bar.update()
-
+    def _write(
+        self, name: str, experts: Iterator[Pass], format: str, routed: Routed, path: Path
+    ) -> None:
         try:
-            weights = quantize_layer(module, experts(), format, routed)
+            weights = quantize_layer(self.source.modules[name], experts, format, routed)
         except MoeError as error:
             error.add_note(f"while quantizing {name}")
             raise
         storage.save(path, {f"{name}.{key}": weight for key, weight in weights.items()})
+
+
+def _counted(experts: Iterator[Pass], bar: Any) -> Iterator[Pass]:
+    for expert in experts:
+        yield expert
+        bar.update()
 
 
 def _is_whole(path: Path) -> bool:

@@ -4,8 +4,8 @@ It goes an expert at a time, because a large layer's Hessians would not fit in m
 """
 
 import dataclasses
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import torch
 
@@ -26,22 +26,47 @@ GAIN_TOKENS = 64  # for each expert
 MOST_GAIN = 1.25
 
 
+class Pass(NamedTuple):
+    """One expert, and its tokens on their way through it."""
+
+    first: Dense  # [N, K], with the gate half first
+    down: Dense
+    tokens: torch.Tensor
+    router: torch.Tensor
+    x: torch.Tensor  # what goes into `first`
+    inner: torch.Tensor  # and into `down`
+
+
+def passes(
+    module: ExpertsModule,
+    experts: Iterable[Mapping[str, Dense]],
+    routed: Routed,
+    out: torch.Tensor | None = None,
+) -> Iterator[Pass]:
+    """It adds the layer's output to `out`, which takes a third of the time of a forward."""
+    for expert, floats in enumerate(experts):
+        first, down = (floats[name] for name in projections(module))
+        tokens, router = routed.to_expert(expert)
+        x = tokens * router if weighs_inputs(module) else tokens
+        inner = _inner(module, Weight("dense", first.data, bias=first.bias), x)
+        if out is not None:
+            y = project(Weight("dense", down.data, bias=down.bias), inner)
+            rows, _ = torch.where(routed.top_k_index == expert)
+            out.index_add_(0, rows, y if weighs_inputs(module) else y.mul_(router))
+        yield Pass(first, down, tokens, router, x, inner)
+
+
 def quantize_layer(
-    module: ExpertsModule, experts: Iterable[Mapping[str, Dense]], format: str, routed: Routed
+    module: ExpertsModule, experts: Iterable[Pass], format: str, routed: Routed
 ) -> dict[str, Weight]:
-    """`experts` gives each one's projections [N, K], with the gate half first."""
     first_name, _ = projections(module)
     count, hidden, width = shapes_of(module)["down"]
     first_signs, down_signs = _signs(hidden), _signs(width)
     # A layer's experts all read the same features, so each can learn from all the tokens too.
     shared = _products(routed.hidden_states.float())
     firsts, downs, ratios = _Stack(count), _Stack(count), []
-    for expert, floats in enumerate(experts):
-        first, down = floats[first_name], floats["down"]
-        tokens, router = routed.to_expert(expert)
+    for expert, (first, down, tokens, router, x, inner) in enumerate(experts):
         weights = router / router.square().mean().sqrt().clamp(min=1e-20)
-        x = tokens * router if weighs_inputs(module) else tokens
-        inner = _inner(module, Weight("dense", first.data, bias=first.bias), x)
         new_first = quantize(
             first.data,
             format,

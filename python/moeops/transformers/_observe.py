@@ -85,13 +85,19 @@ def observe(
     model: torch.nn.Module,
     modules: Mapping[str, ExpertsModule],
     batches: Sequence[torch.Tensor],
-    observer: Callable[[str, Routed], None],
+    observer: Callable[[str, Routed], torch.Tensor | None],
 ) -> None:
-    """Calls `observer` with a module's name and all the batches' tokens, just before it runs."""
+    """Calls `observer` with a module's name and all the batches' tokens, just before it runs.
+
+    If that returns the module's output, the module does not run.
+    """
 
     def layer(name: str, calls: dict[int, Routed]) -> dict[int, torch.Tensor]:
-        observer(name, Routed(*map(torch.cat, zip(*calls.values(), strict=True))))
-        return {number: call.through(modules[name]) for number, call in calls.items()}
+        out = observer(name, Routed(*map(torch.cat, zip(*calls.values(), strict=True))))
+        if out is None:
+            return {number: call.through(modules[name]) for number, call in calls.items()}
+        lengths = [len(call.hidden_states) for call in calls.values()]
+        return dict(zip(calls, out.split(lengths), strict=True))
 
     body = getattr(model, "base_model", model)  # the logits are not needed
     runs = [partial(body, input_ids=batch, use_cache=False) for batch in batches]

@@ -13,7 +13,7 @@ from moeops import MoeError, Weight, pack, quantize
 from . import _families, _modules
 from ._activation import recognise
 from ._bypass import warn_if_bypassed
-from ._feedback import quantize_layer
+from ._feedback import passes, quantize_layer
 from ._modules import Dense, ExpertsModule
 from ._observe import Routed, observe
 from ._quantized import QuantizedWeights, origin_of, quantized_weights, shapes_of
@@ -171,7 +171,9 @@ def _quantize(
             weights[projection] = dataclasses.replace(weight, bias=bias)
     else:
         with _quantizing(name):
-            plain = quantize_layer(module, _each_expert(module), format, routed)
+            plain = quantize_layer(
+                module, passes(module, _each_expert(module), routed), format, routed
+            )
             weights = {projection: pack(weight) for projection, weight in plain.items()}
     return QuantizedWeights(module, weights, origin_of(module))
 
