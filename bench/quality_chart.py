@@ -1,4 +1,4 @@
-"""Draws KL against bits, from the table of measure_quality.py: quality_chart.py CHART.svg < TABLE"""
+"""Draws KL against bits, from measure_quality.py's table: quality_chart.py CHART.svg < TABLE"""
 
 import sys
 

@@ -69,11 +69,10 @@ def bits_of(model: Any) -> float:
     """For each weight of the experts, once they are unpacked."""
     size = count = 0
     for module in experts_of(model):
+        weights: Iterator[Any] = module.parameters()
         if quantized := getattr(module, "moeops_weights", None):
             packed = quantized.weights.values()
             weights = (moeops.unpack(w) if w.format == "packed" else w for w in packed)
-        else:
-            weights = module.parameters()
         for weight in weights:
             size, count = size + weight.nbytes, count + math.prod(weight.shape)
     return 8 * size / count

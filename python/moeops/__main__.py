@@ -4,7 +4,7 @@ import argparse
 import os
 import signal
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from . import MoeError, __version__
@@ -46,7 +46,10 @@ def main() -> None:
     # A matrix can take minutes, and Python sees signals only between calls. So this thread just
     # waits. What is on disk is in order at every moment.
     try:
-        ThreadPoolExecutor(1).submit(_quantize, arguments).result()
+        job = ThreadPoolExecutor(1).submit(_quantize, arguments)
+        while not job.done():
+            wait([job], 0.1)  # A signal that reaches another thread does not end a wait.
+        job.result()
     except KeyboardInterrupt:
         os.write(2, b"\nStopped. The same command goes on from here.\n")
         os._exit(128 + signal.SIGINT)

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -215,7 +216,8 @@ def test_bad_arguments_change_nothing(run, arguments, message):
 def test_ctrl_c_stops_the_installed_command_and_only_one_may_run(run):
     """Sampling in a process of its own takes seconds."""
     command = [Path(sys.executable).with_name("moeops"), "quantize", "model", "out"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A background job ignores it.
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
         while not Path("out.partial/job.json").exists():
             assert process.poll() is None, process.stderr.read()
             time.sleep(0.01)
@@ -240,7 +242,7 @@ def test_memory_does_not_grow_with_the_layers(run):
     make_tokenizer().save_pretrained("large")
     Path("text").write_text(" ".join(WORDS))
     script = """
-        import re, resource
+        import re
         from pathlib import Path
         from moeops._command.quantize import quantize_model
 

@@ -80,7 +80,7 @@ def test_measure_quality(run):
     options = "--skip 9 --tokens 200 --context 64 --saved out q8"
     table = rows(run(f"measure_quality.py text --calibration other {options}"))
     bits, fast, exact = ({row[0]: float(row[i].split()[0]) for row in table} for i in (1, 2, 3))
-    assert [bits[label] for label in ("original", "dense", "q8_0", "out")] == [32, 32, 8.5, 4.51]
+    assert [bits[label] for label in ("original", "dense", "q8_0", "out")] == [32, 32, 8.5, 4.52]
     assert 0 <= exact["dense"] < 1e-9 < exact["q8_0"] < exact["q4_0"] < exact["wint2"]
     assert fast["q8_0"] != exact["q8_0"]
     assert 0 < fast["wint2 with importance"] != fast["wint2"]

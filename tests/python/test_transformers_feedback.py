@@ -15,6 +15,8 @@ from moeops.transformers import (
     save_experts,
     set_precision,
 )
+from moeops.transformers._feedback import _refit, passes
+from moeops.transformers._observe import Routed
 from tiny_models import HIDDEN, VOCABULARY, error, experts_of, logits, make_model
 
 TOKENS = torch.randint(VOCABULARY, (12, 40), generator=torch.Generator().manual_seed(1))
@@ -55,7 +57,7 @@ class OneLayer(torch.nn.Module):
 
 
 # The weights have an RMS of 0.5, so they count as 0.2 and 1.4. Expert 0's mean squares are then
-# (0.4^2 / 2, 5.6^2 / 2, 0), and the layer's are (4, 16, 36) / 3. Its first unit yields
+# (0.4^2 / 2, 5.6^2 / 2, 0), and half the layer's are (4, 16, 36) / 6. Its first unit yields
 # sigmoid(1.702) (up + 1), and up is 1 for the first token, or 0.1 if inputs are weighted.
 @pytest.mark.parametrize(
     ("weighs_inputs", "square"), [(False, (0.4**2 + 1.4**2) / 2), (True, (1.1**2 + 1) / 2)]
@@ -68,13 +70,33 @@ def test_the_hessians(monkeypatch, weighs_inputs, square):
         return moeops.quantize(*arguments, **options)
 
     monkeypatch.setattr("moeops.transformers._feedback.quantize", spy)
-    quantize_experts(OneLayer(weighs_inputs), "q4_0", calibration=TOKENS)
+    quantize_experts(OneLayer(weighs_inputs), "q4_0", calibration=TOKENS[:1])
     first, down = calls[:2]
-    squares = torch.tensor([0.08 + 4 / 3, 15.68 + 16 / 3, 12] + [0] * (HIDDEN - 3))
+    squares = torch.tensor([0.08 + 4 / 6, 15.68 + 16 / 6, 6] + [0] * (HIDDEN - 3))
     torch.testing.assert_close(first["hessian"], squares.diag())
     assert down["hessian"].count_nonzero() == 1
-    assert float(down["hessian"][0, 0]) == pytest.approx(square / (1 + math.exp(-1.702)) ** 2)
-    assert down["damping"] == 0.5 + 128 / 2
+    wanted = square / (1 + math.exp(-1.702)) ** 2  # which the quantized gate and up come near
+    assert float(down["hessian"][0, 0]) == pytest.approx(wanted, rel=0.02)
+    assert down["damping"] == 0.3 + 128 / 2
+
+
+def test_down_makes_up_for_what_reaches_it():
+    """Four tokens of 1 arrive as 0.5, so the Hessian is 0.25. The ridge is 0.1 + 2 / 4 of that, and
+    the weight 8 gains (0.5 * 0.5 * 8) / (1.6 * 0.25) = 5.
+    """
+    inner, down = torch.ones(4, 1), torch.tensor([[8.0]])
+    assert float(_refit(down, inner, inner / 2, torch.tensor([[0.25]]))) == pytest.approx(13)
+    assert float(_refit(down, inner, inner * 0, torch.zeros(1, 1))) == 8
+
+
+@pytest.mark.parametrize("family", ["gpt_oss", "llama4_text"])
+def test_the_passes_add_up_to_the_layer(tmp_path, family):
+    make_model(family, "eager").save_pretrained(tmp_path)
+    module = next(iter(experts_of(load_model(tmp_path)).values()))
+    routed = Routed(torch.randn(9, HIDDEN), TOKENS[:9, :2] % 4, torch.rand(9, 2))
+    out = torch.zeros(9, HIDDEN)
+    assert len(list(passes(module, module.moeops_weights.each_expert(), routed, out))) == 4
+    assert error(out, routed.through(module)) < 1e-5
 
 
 def test_it_ignores_autocast():

@@ -24,7 +24,7 @@ OPENINGS = (
     "In the second half, the visitors",
     "We measured the",
     "My grandmother used to say that",
-    "今天，我们",
+    "这座城市的历史",
     "A man walks into",
     "The word comes from the Latin",
     "Once upon a time, a poor",

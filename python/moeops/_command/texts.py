@@ -86,10 +86,10 @@ def sample(source: Source, folder: Path) -> Windows:
         rounds = -(-SAMPLED_WINDOWS * _cache_bytes(model, ids[:1].abs()) // CACHE_BYTES)
         bar = undo.enter_context(progress("Sampling", ids[:, 1:].numel(), "token"))
         for batch in ids.chunk(max(rounds, 1)):
-            cache = None
+            cache: dict[str, Any] = {}
             for i in range(1, length):
-                output = model(input_ids=batch[:, i - 1 : i], past_key_values=cache, use_cache=True)
-                cache, logits = output.past_key_values, output.logits[:, 0]
+                output = model(input_ids=batch[:, i - 1 : i], use_cache=True, **cache)
+                cache, logits = _cache_of(output), output.logits[:, 0]
                 logits[:, ends[ends < logits.shape[1]]] = -torch.inf
                 batch[:, i] = torch.where(batch[:, i] < 0, _draw(logits, generator), batch[:, i])
                 bar.update(len(batch))
@@ -125,8 +125,16 @@ def _tokenize(source: Source, folder: Path, texts: Sequence[str], length: int) -
     return windows
 
 
+def _cache_of(output: Any) -> dict[str, Any]:
+    """As an argument for the next call. Its name varies with the model and with transformers."""
+    found = {name: part for name, part in output.items() if hasattr(part, "layers")}
+    if not found:
+        raise ValueError("this model has no cache to sample with: give --calibration FILE")
+    return found
+
+
 def _cache_bytes(model: Any, window: torch.Tensor) -> int:
-    cache = model(input_ids=window, use_cache=True).past_key_values
+    (cache,) = _cache_of(model(input_ids=window, use_cache=True)).values()
     parts = tree_leaves([vars(layer) for layer in cache.layers])
     return sum(part.nbytes for part in parts if isinstance(part, torch.Tensor))
 

@@ -41,7 +41,7 @@ def write(
     """Adds the rest of the model, the index and the config to the experts' files."""
     config = json.loads(config_path.read_bytes())
     _write_rest(folder / _REST, rest, _dtype_of(config), files)
-    index = {}
+    index: dict[str, str] = {}
     for path in (folder / _REST, *experts):
         with safetensors.safe_open(path, "numpy") as file:
             index |= dict.fromkeys(file.keys(), path.name)
