@@ -20,8 +20,22 @@ from moeops.__main__ import main
 from moeops._command import quantize, texts
 from moeops.transformers import CheckpointError, dequantize_experts, load_model
 from package_support import run_python
-from tiny_models import BYPASSING, FAMILIES, WORDS, error, logits, make_model, make_tokenizer
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from tiny_models import (
+    BYPASSING,
+    FAMILIES,
+    WORDS,
+    error,
+    logits,
+    make_config,
+    make_model,
+    make_tokenizer,
+)
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    Llama4Config,
+    Llama4ForConditionalGeneration,
+)
 
 STORED = Path(__file__).parent / "data" / "folder1"
 
@@ -88,6 +102,46 @@ def test_the_rest_keeps_its_bits_and_the_tokenizer_comes_along(run):
     assert AutoTokenizer.from_pretrained("out")("w7 w3")["input_ids"] == [7, 3]
     with pytest.raises(OSError, match="no file named"):  # rather than random experts
         AutoModelForCausalLM.from_pretrained("out")
+
+
+def test_a_vision_tower_comes_along(run):
+    vision = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1}
+    vision |= {"num_attention_heads": 2, "image_size": 28, "vision_output_dim": 32}
+    vision |= {"projector_input_dim": 32, "projector_output_dim": 32}
+    config = Llama4Config(text_config=make_config("llama4_text").to_dict(), vision_config=vision)
+    original = Llama4ForConditionalGeneration(config).eval()
+    original.save_pretrained("both")
+    run("both out --format q8_0")
+    whole = load_model("out", model_class=Llama4ForConditionalGeneration)
+    torch.testing.assert_close(whole.vision_model.state_dict(), original.vision_model.state_dict())
+    assert error(logits(whole), logits(original)) < 0.03
+    assert torch.equal(logits(whole), logits(load_model("out")))
+
+
+def test_unaligned_tensors_and_a_spare_layer(run):
+    """The config leaves out the third layer, as it does one for multi-token prediction."""
+    config = json.loads(Path("model/config.json").read_text()) | {"num_hidden_layers": 2}
+    Path("model/config.json").write_text(json.dumps(config))
+    run("model aligned")
+    old = Path("model/model.safetensors").read_bytes()
+    size = int.from_bytes(old[:8], "little")
+    new = (size + 1).to_bytes(8, "little") + old[8 : 8 + size] + b" " + old[8 + size :]
+    Path("model/model.safetensors").write_bytes(new)
+    run("model out")
+    assert contents("out") == contents("aligned")
+    assert b"layers.2." not in contents("out")["model-rest.safetensors"]
+
+
+def test_a_broken_model_is_no_success_and_blocks_nothing(run):
+    model = make_model()
+    model.lm_head.weight.data[0, 0] = torch.nan
+    model.save_pretrained("broken")
+    make_tokenizer().save_pretrained("broken")
+    for arguments in ("broken out", "broken other --calibration text"):
+        with pytest.raises(SystemExit, match="logits are not finite"):
+            run(arguments)
+    assert not Path("other").exists()
+    assert "Wrote" in run("model out --calibration text")
 
 
 def test_it_prints_the_size_and_the_divergence_on_tokens_that_it_held_out(run, monkeypatch):

@@ -53,6 +53,8 @@ def _divergences(
     results: list[list[torch.Tensor]] = [[] for _ in variants]
 
     def run(batch: torch.Tensor, variant: int) -> None:
+        if variant < 0:
+            original.clear()
         logits = source.model(input_ids=batch, use_cache=False).logits[:, 1:]
         if variant < 0:
             original[:] = [logits]
@@ -77,12 +79,15 @@ def _divergences(
 
     runs = [partial(run, batch, i) for batch in batches for i in range(-1, len(variants))]
     in_step(source.model, source.modules, runs, layer)
-    return [torch.stack(result) for result in results]
+    divergences = [torch.stack(result) for result in results]
+    if not all(each.isfinite().all() for each in divergences):
+        raise ValueError("the model's logits are not finite")
+    return divergences
 
 
 def _divergence(before: torch.Tensor, after: torch.Tensor) -> torch.Tensor:
     p, q = before.double().log_softmax(0), after.double().log_softmax(0)
-    return (p.exp() * (p - q)).nansum() if p.isneginf().any() else p.exp() @ (p - q)
+    return p.exp() @ (p - q).masked_fill_(p.isneginf(), 0)
 
 
 @contextmanager

@@ -56,7 +56,7 @@ def quantize_model(
         work.keep_only(files.values())
         copy_small_files(folder, work.result)
         _folder.write(
-            work.result, folder / "config.json", source.rest, files.values(), source.files
+            work.result, folder / "config.json", source.rest(), files.values(), source.files
         )
         work.finish()
     _report(source, work.out, formats, divergences, str(calibration or "the model's own text"))

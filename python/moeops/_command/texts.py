@@ -18,7 +18,7 @@ from .source import Source
 ENOUGH_TOKENS = 12288
 HELD_OUT = 13  # one window in so many
 FILE_WINDOWS, FILE_LENGTH = 26, 512
-CHARACTERS = 1500  # at least, for each of a file's windows
+WINDOW_BYTES = 1500  # at least, for each of a file's windows
 SAMPLED_WINDOWS, SAMPLED_LENGTH = 104, 128
 CACHE_BYTES = 3 << 29
 
@@ -58,7 +58,7 @@ def read_text(path: Path) -> str:
 
 def from_text(source: Source, folder: Path, path: Path, text: str) -> Windows:
     """From all over the text, since variety matters more than length."""
-    count = max(min(len(text) // CHARACTERS, FILE_WINDOWS), 2)
+    count = max(min(len(text.encode()) // WINDOW_BYTES, FILE_WINDOWS), 2)
     step, length = len(text) // count, _longest(source, FILE_LENGTH)
     parts = [text[i * step :][: min(step, 16 * length)] for i in range(count)]
     windows = [window for window in _tokenize(source, folder, parts, length) if len(window) > 2]

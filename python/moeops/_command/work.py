@@ -28,7 +28,10 @@ class Work:
         self.folder.mkdir(parents=True, exist_ok=True)
         self._lock(exits)
         leftovers = list(self.folder.glob("**/.moeops-*"))
-        if not (self.folder / "job.json").exists() and set(self.folder.iterdir()) - {*leftovers}:
+        if not (self.folder / "job.json").exists() and set(self.folder.rglob("*")) - {
+            *leftovers,
+            self.result,
+        }:
             raise FileExistsError(f"{self.folder} is in the way, and is not the work of moeops")
         for leftover in leftovers:
             shutil.rmtree(leftover)
@@ -48,6 +51,8 @@ class Work:
 
     def claim(self, job: dict[str, Any]) -> None:
         """Refuses to mix this job's layers with those of another."""
+        if not any(self.result.glob("*")) and not (self.folder / "tokens.json").exists():
+            (self.folder / "job.json").unlink(missing_ok=True)  # Nothing is lost.
         earlier = self.once("job", lambda: job)
         if changed := [key for key in job if job[key] != earlier.get(key)]:
             raise ValueError(
@@ -67,12 +72,12 @@ class Work:
         return result
 
     def keep_only(self, paths: Iterable[Path]) -> None:
-        for path in set(self.result.iterdir()) - set(paths):
+        for path in set(self.result.glob("*.safetensors")) - set(paths):
             path.unlink()
 
     def finish(self) -> None:
-        for path in (*self.result.iterdir(), self.result):
+        for path in (*self.result.rglob("*"), self.result):
             sync(path)
         self.result.replace(self.out)
         sync(self.out.parent)
-        shutil.rmtree(self.folder)
+        shutil.rmtree(self.folder, ignore_errors=True)

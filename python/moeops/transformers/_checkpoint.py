@@ -1,31 +1,25 @@
 """Splits a safetensors checkpoint into its experts and the rest of the model."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
 from transformers.core_model_loading import dot_natural_key
 
-from moeops import Weight, dequantize
+from moeops import Weight
 
 from ._banks import Sorter
-from ._filling import Deferred, Split
-from ._layouts import checked_shape, take_quantized
+from ._filling import Split
+from ._layouts import take_quantized
 from ._mapped import MappedFiles
 from ._modules import ExpertsModule
 from ._naming import Namer
+from ._rest import Defer
 from ._scheme import Scheme, unsupported
-
-# A tensor of the rest of the model, which may be quantized too.
-Stored = torch.Tensor | Weight
-# Gives one the memory that the model will keep it in, given its name and the model's dtype.
-Keep = Callable[[str, Stored, torch.dtype], torch.Tensor]
 
 
 def split_checkpoint(
     files: MappedFiles,
-    keep: Keep,
+    defer: Defer,
     scheme: Scheme,
     model: Any,
     modules: Mapping[str, ExpertsModule],
@@ -51,27 +45,5 @@ def split_checkpoint(
             raise unsupported(f"{scheme.name} with {key}, which it would ignore")
     files.release()
 
-    rest = defer(files, keep, {**tensors, **quantized}, model.config.dtype)
+    rest = defer({**tensors, **quantized}, model.config.dtype)
     return Split(sorter.finish(), rest, transforms)
-
-
-def defer(
-    files: MappedFiles, keep: Keep, rest: Mapping[str, Stored], dtype: torch.dtype
-) -> dict[str, Deferred]:
-    return {key: Deferred(partial(keep, key, stored, dtype), files) for key, stored in rest.items()}
-
-
-def keep_in_memory(key: str, stored: Stored, dtype: torch.dtype) -> torch.Tensor:
-    """Widens at once, to save a second copy. Only transformers knows what it may narrow."""
-    if isinstance(stored, Weight):
-        return as_tensor(key, stored, dtype)
-    widens = stored.is_floating_point() and stored.itemsize < dtype.itemsize
-    return stored.to(dtype if widens else stored.dtype, copy=True)
-
-
-def as_tensor(key: str, stored: Stored, dtype: torch.dtype) -> torch.Tensor:
-    """`dtype` is only for one that is quantized."""
-    if not isinstance(stored, Weight):
-        return stored
-    checked_shape(key, stored)
-    return torch.as_tensor(dequantize(stored, dtype=dtype))

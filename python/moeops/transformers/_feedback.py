@@ -87,6 +87,7 @@ def quantize_layer(
             input_signs=down_signs,
             rotation=ROTATION,
         )
+        del hessian
         firsts.put(expert, new_first)
         downs.put(expert, dataclasses.replace(new_down, bias=down.bias))
         some = slice(None, None, len(x) // GAIN_TOKENS + 1)
@@ -139,12 +140,14 @@ def _refit(
     system = hessian.double()
     ridge = RIDGE + RIDGE_TOKENS * len(system) / len(inner)
     system.diagonal().add_(ridge * system.diagonal().median())
-    factor, singular = torch.linalg.cholesky_ex(system)
-    del system
+    # Transposed, it is in LAPACK's order, and is factored where it lies.
+    factor, singular = system.mT, torch.empty((), dtype=torch.int32, device="cpu")
+    torch.linalg.cholesky_ex(factor, upper=True, out=(factor, singular))
     if singular:
         return down
-    lost = torch.linalg.multi_dot([new_inner.T, inner - new_inner, down.T]) / len(inner)
-    return down + torch.cholesky_solve(lost.double(), factor).T.float()
+    change = torch.linalg.multi_dot([new_inner.T, inner - new_inner, down.T]).double() / len(inner)
+    change = torch.linalg.solve_triangular(factor.mT, change, upper=False)
+    return down + torch.linalg.solve_triangular(factor, change, upper=True).T.float()
 
 
 def _amplify(down: Weight, ratios: torch.Tensor) -> Weight:

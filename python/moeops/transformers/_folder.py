@@ -12,11 +12,11 @@ from moeops import Weight, storage
 from moeops._arrays import dtype_name
 from moeops._safetensors import Spec, lay_out
 
-from ._checkpoint import Keep, Stored, as_tensor, defer
 from ._files import by_module
 from ._filling import Split
 from ._mapped import CheckpointError, MappedFiles
 from ._modules import ExpertsModule
+from ._rest import Defer, Stored, as_tensor
 from ._scheme import FOLDER_METHOD, FOLDER_VERSION
 
 # The index has a name that from_pretrained does not look for unasked, since it would make the
@@ -47,6 +47,7 @@ def write(
             index |= dict.fromkeys(file.keys(), path.name)
     (folder / _INDEX).write_text(json.dumps({"metadata": {}, "weight_map": index}, indent=2))
     (config.get("text_config") or {}).pop("quantization_config", None)
+    config.pop("transformers_weights", None)
     config["quantization_config"] = {"quant_method": FOLDER_METHOD, "version": FOLDER_VERSION}
     (folder / "config.json").write_text(json.dumps(config, indent=2))
 
@@ -78,7 +79,7 @@ def _write_rest(
 
 def split_folder(
     files: MappedFiles,
-    keep: Keep,
+    defer: Defer,
     model: Any,
     modules: Mapping[str, ExpertsModule],
     paths: Sequence[str],
@@ -92,10 +93,19 @@ def split_folder(
         else:
             weights |= _read_experts(files, path)
     try:
-        experts = by_module(modules, weights)
+        experts = by_module(modules, _renamed(weights, modules))
     except LookupError as error:
         raise CheckpointError(f"the moeops checkpoint does not fit its config: {error}") from error
-    return Split(experts, defer(files, keep, tensors, model.config.dtype), transforms)
+    return Split(experts, defer(tensors, model.config.dtype), transforms)
+
+
+def _renamed(weights: Mapping[str, Weight], modules: Iterable[str]) -> dict[str, Weight]:
+    """A family's classes for text and for images put different prefixes before the layers."""
+    prefixes = [{name.partition("layers.")[0] for name in names} for names in (weights, modules)]
+    if any(len(found) != 1 for found in prefixes):
+        return dict(weights)
+    (old,), (new,) = prefixes
+    return {new + name.removeprefix(old): weight for name, weight in weights.items()}
 
 
 def _read_experts(files: MappedFiles, path: str) -> dict[str, Weight]:

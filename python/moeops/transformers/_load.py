@@ -14,7 +14,7 @@ from transformers.utils.hub import cached_file
 from moeops import Experts, MoeError, Weight
 
 from ._activation import recognise
-from ._checkpoint import Keep, keep_in_memory, split_checkpoint
+from ._checkpoint import split_checkpoint
 from ._filling import load_around_experts
 from ._folder import VARIANT, split_folder
 from ._gguf import split_gguf
@@ -24,6 +24,7 @@ from ._modules import IMPLEMENTATION, ExpertsModule
 from ._packing import gains_from_packing, pack_in_steps, step_for
 from ._quantize import check_runnable
 from ._quantized import QuantizedWeights, origin_of_weights
+from ._rest import Defer, defer_to_memory
 from ._scheme import FOLDER_METHOD, read_scheme
 
 _HUB = (
@@ -59,13 +60,15 @@ def load_model(
     from the files. By default, only those that gain from it are packed. Other quantized layers
     are decoded to the model's dtype. `kwargs` go to `from_pretrained`.
     """
-    return load_from(MappedFiles(), keep_in_memory, name_or_folder, pack, model_class, **kwargs)
+    files = MappedFiles()
+    defer = functools.partial(defer_to_memory, files)
+    return load_from(files, defer, name_or_folder, pack, model_class, **kwargs)
 
 
 @torch.inference_mode(False)  # the model must work outside it too
 def load_from(
     files: MappedFiles,
-    keep: Keep,
+    defer: Defer,
     name_or_folder: str | os.PathLike[str],
     pack: bool | None,
     model_class: type[transformers.PreTrainedModel] | None,
@@ -91,9 +94,9 @@ def load_from(
     model_class, config = _choose_class(model_class, config)
 
     if gguf_file is None:
-        split = functools.partial(split_checkpoint, files, keep, scheme)
+        split = functools.partial(split_checkpoint, files, defer, scheme)
         if scheme.name == FOLDER_METHOD:
-            split, kwargs["variant"] = functools.partial(split_folder, files, keep), VARIANT
+            split, kwargs["variant"] = functools.partial(split_folder, files, defer), VARIANT
         loaded = load_around_experts(model_class, name, split, config=config, **hub, **kwargs)
     else:
         # Given the file, from_pretrained would decode all of it.

@@ -87,17 +87,16 @@ class MappedFiles:
                 shape[-1] //= 2
             flat = bytes_of(memoryview(mapping)[start:end])
             if start % dtype.itemsize:
-                flat = _aligned(flat)
+                flat = self.aligned(flat)
                 self.release()
             tensors[name] = (flat.view(dtype) if end > start else flat.to(dtype)).view(shape)
         return tensors
 
-
-def _aligned(flat: torch.Tensor) -> torch.Tensor:
-    """A large copy gets pages of its own, since the heap would keep them after it is packed."""
-    if len(flat) < 1 << 16:
-        return flat.clone()
-    return bytes_of(memoryview(mmap.mmap(-1, len(flat), flags=mmap.MAP_PRIVATE))).copy_(flat)
+    def aligned(self, flat: torch.Tensor) -> torch.Tensor:
+        """A large copy gets pages of its own, since the heap would keep them after it is packed."""
+        if len(flat) < 1 << 16:
+            return flat.clone()
+        return bytes_of(memoryview(mmap.mmap(-1, len(flat), flags=mmap.MAP_PRIVATE))).copy_(flat)
 
 
 def bytes_of(memory: memoryview) -> torch.Tensor:
