@@ -25,7 +25,7 @@ class SpillingFiles(MappedFiles):
         super().__init__()
         self.rest: dict[str, Stored] = {}  # all but the experts, by the checkpoint's names
         self.used: set[str] = set()
-        self._open = lambda: exits.enter_context(tempfile.TemporaryFile(dir=scratch))  # noqa: SIM115
+        self._scratch, self._exits = scratch, exits
         self._lock = threading.Lock()  # transformers loads on several threads
         self._free = memoryview(b"")
 
@@ -50,7 +50,7 @@ class SpillingFiles(MappedFiles):
         if size == 0:
             return tensor.to(dtype)
         if size > len(self._free):
-            self._file = self._open()
+            self._file = self._exits.enter_context(tempfile.TemporaryFile(dir=self._scratch))  # noqa: SIM115
             self._file.truncate(max(size, _FILE_BYTES))
             self._free = memoryview(self.track(mmap.mmap(self._file.fileno(), 0)))
         # Not through the mapping, where a full disk would end the process.

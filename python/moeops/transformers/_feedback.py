@@ -147,7 +147,8 @@ def _refit(
         return down
     change = torch.linalg.multi_dot([new_inner.T, inner - new_inner, down.T]).double() / len(inner)
     change = torch.linalg.solve_triangular(factor.mT, change, upper=False)
-    return down + torch.linalg.solve_triangular(factor, change, upper=True).T.float()
+    change = torch.linalg.solve_triangular(factor, change, upper=True)
+    return torch.add(down, change.T.float())
 
 
 def _amplify(down: Weight, ratios: torch.Tensor) -> Weight:
