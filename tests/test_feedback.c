@@ -1,5 +1,6 @@
 /* moe_quantize with a Hessian. */
 #include <float.h>
+#include <stdlib.h>
 
 #include "ops/cholesky.h"
 #include "support/support.h"
