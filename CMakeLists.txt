@@ -26,6 +26,11 @@ endif()
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_C_EXTENSIONS OFF)
+# Files have static names in common, and flags of their own.
+set(CMAKE_UNITY_BUILD OFF)
+# Results are exact and repeatable only if every FMA is one that somebody wrote, whatever flags a
+# parent project sets. Without the first of these, clang warns after -ffast-math.
+set(strict_math "SHELL:-ffp-contract=off -fno-fast-math -ffp-contract=off")
 
 add_subdirectory(src)
 if(MOEOPS_LLAMA)

@@ -16,6 +16,7 @@ enum {
     SEQUENCES = 2,
     PROMPT = 40,
     DECODE_STEPS = 24,
+    POSITIONS = PROMPT + DECODE_STEPS,
     MOST_TOKENS = SEQUENCES * PROMPT,
 };
 
@@ -35,9 +36,14 @@ typedef struct page_table {
 
 /* The new tokens of all sequences. */
 typedef struct step {
-    float kv[MOST_TOKENS * WIDTH], cos[PROMPT * ROPE], sin[PROMPT * ROPE];
-    int64_t slots[MOST_TOKENS];
+    float kv[MOST_TOKENS * WIDTH];
+    int64_t positions[MOST_TOKENS], slots[MOST_TOKENS];
 } step;
+
+/* What the layer holds for good. The tables have each angle of each position once. */
+typedef struct constants {
+    float gamma[LATENT], cos[POSITIONS][ROPE / 2], sin[POSITIONS][ROPE / 2];
+} constants;
 
 static int64_t take_slot(page_table *table, int64_t sequence, int64_t position) {
     int64_t *page = &table->pages[sequence][position / PAGE_ROWS];
@@ -46,33 +52,36 @@ static int64_t take_slot(page_table *table, int64_t sequence, int64_t position) 
     return *page * PAGE_ROWS + position % PAGE_ROWS;
 }
 
-/* The default style puts the two elements of a pair half a row apart, so the halves are equal. */
-static void fill_angles(float *cosines, float *sines, int64_t position) {
-    for (int i = 0; i < ROPE; i++) {
-        float angle = (float)position * powf(10000, -2 * (float)(i % (ROPE / 2)) / ROPE);
-        cosines[i] = cosf(angle);
-        sines[i] = sinf(angle);
-    }
+static void fill_constants(constants *layer) {
+    for (int i = 0; i < LATENT; i++)
+        layer->gamma[i] = 1 + random_gaussian() / 10;
+    for (int position = 0; position < POSITIONS; position++)
+        for (int i = 0; i < ROPE / 2; i++) {
+            float angle = (float)position * powf(10000, -2 * (float)i / ROPE);
+            layer->cos[position][i] = cosf(angle);
+            layer->sin[position][i] = sinf(angle);
+        }
 }
 
 /* Random numbers stand in for the model's down-projection. */
 static void draw_step(step *next, page_table *table, int64_t count) {
     for (int64_t i = 0; i < SEQUENCES * count * WIDTH; i++)
         next->kv[i] = random_gaussian();
-    for (int64_t s = 0; s < count; s++, table->length++) {
-        fill_angles(next->cos + s * ROPE, next->sin + s * ROPE, table->length);
-        for (int64_t b = 0; b < SEQUENCES; b++)
+    for (int64_t s = 0; s < count; s++, table->length++)
+        for (int64_t b = 0; b < SEQUENCES; b++) {
+            next->positions[b * count + s] = table->length;
             next->slots[b * count + s] = take_slot(table, b, table->length);
-    }
+        }
 }
 
-static moe_status append(moe_context *ctx, cache *to, const float *gamma, const step *next,
+static moe_status append(moe_context *ctx, cache *to, const constants *layer, const step *next,
                          int64_t count) {
     kv_rmsnorm_rope_cache_args args = {
         .kv = MOE_TENSOR(next->kv, SEQUENCES, 1, count, WIDTH),
-        .gamma = MOE_TENSOR(gamma, LATENT),
-        .cos = MOE_TENSOR(next->cos, count, ROPE), /* broadcast over the sequences */
-        .sin = MOE_TENSOR(next->sin, count, ROPE),
+        .gamma = MOE_TENSOR(layer->gamma, LATENT),
+        .cos = MOE_TENSOR(layer->cos[0], POSITIONS, ROPE / 2),
+        .sin = MOE_TENSOR(layer->sin[0], POSITIONS, ROPE / 2),
+        .positions = MOE_TENSOR(next->positions, SEQUENCES, count),
         .index = MOE_TENSOR(next->slots, SEQUENCES * count),
         .epsilon = 1e-6F,
         .cache_mode = MOE_CACHE_PAGED,
@@ -95,17 +104,16 @@ static bool agree(moe_context *ctx, const moe_bf16 *found, const moe_bf16 *wante
 int main(void) {
     static cache found, wanted;
     static step next;
+    static constants layer;
     moe_context *ctx = create_context(NULL), *reference = create_context("reference");
     page_table table = {0};
-    float gamma[LATENT];
-    for (int i = 0; i < LATENT; i++)
-        gamma[i] = 1 + random_gaussian() / 10;
+    fill_constants(&layer);
 
     for (int round = 0; round <= DECODE_STEPS; round++) {
         int64_t count = round == 0 ? PROMPT : 1;
         draw_step(&next, &table, count);
-        must(ctx, append(ctx, &found, gamma, &next, count));
-        must(reference, append(reference, &wanted, gamma, &next, count));
+        must(ctx, append(ctx, &found, &layer, &next, count));
+        must(reference, append(reference, &wanted, &layer, &next, count));
         if (round == 0 || round == DECODE_STEPS)
             printf("after %s: %d sequences of %d tokens in %d pages\n",
                    round ? "decode" : "prefill", SEQUENCES, (int)table.length, (int)table.used);
@@ -114,7 +122,7 @@ int main(void) {
     /* A slot outside the cache fails the whole call, so even the first token is not written. */
     next.slots[0] = 0;
     next.slots[1] = SLOTS;
-    if (append(ctx, &found, gamma, &next, 1) != MOE_ERR_INDEX)
+    if (append(ctx, &found, &layer, &next, 1) != MOE_ERR_INDEX)
         die("a slot outside the cache was not refused");
     printf("refused: %s\n", moe_last_error(ctx));
 

@@ -58,9 +58,7 @@ set_target_properties(moeops PROPERTIES
   POSITION_INDEPENDENT_CODE ON
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
   ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
-# Results are exact and repeatable only if every FMA is one that somebody wrote, whatever flags a
-# parent project sets.
-target_compile_options(moeops PRIVATE -fno-fast-math -ffp-contract=off -fno-math-errno)
+target_compile_options(moeops PRIVATE ${strict_math} -fno-math-errno)
 target_link_libraries(moeops PRIVATE m)
 
 if(MOEOPS_OPENMP)

@@ -29,7 +29,7 @@ target_include_directories(moeops_test_support PUBLIC
   ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(moeops_test_support SYSTEM PUBLIC ${CMOCKA_INCLUDE_DIR})
 target_compile_definitions(moeops_test_support PUBLIC _GNU_SOURCE)
-target_compile_options(moeops_test_support PUBLIC -fno-fast-math -ffp-contract=off)
+target_compile_options(moeops_test_support PUBLIC ${strict_math})
 
 file(GLOB tests CONFIGURE_DEPENDS test_*.c)
 foreach(source ${tests})

@@ -91,7 +91,7 @@ static void count_rejects_bad_arguments(void) {
     int64_t ids[] = {0, 2, 1, 2};
     moe_expert_count_args a = {MOE_TENSOR(ids, 2, 2), TENSOR(MOE_I32, 3), TENSOR(MOE_I32, 3)};
     const field fields[] = {
-        {&a.expert_ids, "expert_ids", INDICES, INPUT},
+        {&a.expert_ids, "expert_ids", IDS, INPUT},
         {&a.counts, "counts", INDICES, OUTPUT},
         {&a.cum_count, "cum_count", INDICES, OUTPUT | OPTIONAL},
     };
@@ -135,7 +135,7 @@ static void assign_pos_rejects_bad_arguments(void) {
     int32_t ids[] = {0, 2, 1, 2}, cum_count[] = {1, 2, 4};
     moe_assign_pos_args a = {MOE_TENSOR(ids, 2, 2), MOE_TENSOR(cum_count, 3), TENSOR(MOE_I32, 4)};
     const field fields[] = {
-        {&a.expert_ids, "expert_ids", INDICES, INPUT},
+        {&a.expert_ids, "expert_ids", IDS, INPUT},
         {&a.cum_count, "cum_count", INDICES, INPUT},
         {&a.pos, "pos", INDICES, OUTPUT},
     };

@@ -51,7 +51,8 @@ void takes_arguments_in_braces(void ** /*state*/) {
                                                       0,
                                                       MOE_TENSOR(permuted.data(), 3),
                                                       MOE_TENSOR(row_map.data(), 3),
-                                                      {}});
+                                                      {},
+                                                      false});
     assert_int_equal(status, MOE_OK);
     assert_true(permuted == std::vector<float>({20, 30, 10}));
     assert_true(row_map == std::vector<int>({2, 0, 1}));

@@ -57,8 +57,9 @@ static void dispatches(moe_context *ctx) {
                             .expert_ids = far_output(ids),
                             .weights = far_output(TENSOR(MOE_F32, 2, 1))};
     assert_ok(ctx, moe_route(ctx, &route));
-    moe_limit_capacity_args limit = {
-        route.expert_ids, far_apart(filled(TENSOR(MOE_I32, 2), VALUES(1))), far_output(ids)};
+    moe_limit_capacity_args limit = {route.expert_ids,
+                                     far_apart(filled(TENSOR(MOE_I32, 2), VALUES(1))),
+                                     far_output(ids), route.weights};
     assert_ok(ctx, moe_limit_capacity(ctx, &limit));
     moe_tensor pair = TENSOR(MOE_I32, 2);
     moe_expert_count_args count = {limit.out, far_output(pair), far_output(pair)};
@@ -67,11 +68,11 @@ static void dispatches(moe_context *ctx) {
     assert_ok(ctx, moe_assign_pos(ctx, &assign));
     assert_true(holds(assign.pos, VALUES(1, 0)));
 
-    moe_token_permute_args permute = {far_apart(x),  limit.out,        0,
-                                      far_output(x), far_output(pair), ABSENT};
+    moe_token_permute_args permute = {far_apart(x), limit.out, 0, far_output(x),
+                                      .row_map = far_output(pair)};
     assert_ok(ctx, moe_token_permute(ctx, &permute));
     moe_token_unpermute_args unpermute = {permute.permuted, permute.row_map, route.weights,
-                                          far_output(x)};
+                                          .out = far_output(x)};
     assert_ok(ctx, moe_token_unpermute(ctx, &unpermute));
     moe_convert_args convert = {unpermute.out, far_output(x)};
     assert_ok(ctx, moe_convert(ctx, &convert));

@@ -41,8 +41,9 @@ static void cholesky_finds_the_factor(moe_context *ctx) {
     set(&a, 0, 4);
     set(&a, K + 1, 10);
     set(&wanted, K + 1, 3);
-    assert_false(moe_cholesky(ctx, (moe_square){copy_of(a).data, K, K}, 4));
-    assert_true(moe_cholesky(ctx, (moe_square){a.data, K, K}, 3.9));
+    moe_call call = {.ctx = ctx};
+    assert_false(moe_cholesky(&call, (moe_square){copy_of(a).data, K, K}, 4));
+    assert_true(moe_cholesky(&call, (moe_square){a.data, K, K}, 3.9));
     for (int64_t i = 0; i < K; i++)
         for (int64_t j = 0; j <= i; j++)
             assert_true(get(&a, i * K + j) == get(&wanted, i * K + j));

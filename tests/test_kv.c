@@ -325,6 +325,48 @@ static void takes_an_empty_batch(moe_context *ctx) {
         }
 }
 
+/* Row 1 of the tables has cos = (10, 100) and sin = (1, 2), and x = (1, 2, 3, 4). The pairs are
+ * (1, 2) and (3, 4), but in the half style (1, 3) and (2, 4). Row 0 does not turn. B = N = 2. */
+static void takes_each_angle_once_from_a_table(moe_context *ctx) {
+    const double turned[][4] = {
+        [MOE_ROPE_DEINTERLEAVE] = {10 - 2, 300 - 8, 20 + 1, 400 + 6},
+        [MOE_ROPE_HALF] = {10 - 3, 200 - 8, 30 + 1, 400 + 4},
+        [MOE_ROPE_PAIRS] = {10 - 2, 20 + 1, 300 - 8, 400 + 6},
+    };
+    kv_args a = {.kv = filled(TENSOR(MOE_F32, 2, 2, 1, 5), VALUES(9, 1, 2, 3, 4)),
+                 .cos = filled(TENSOR(MOE_F32, 2, 2), VALUES(1, 1, 10, 100)),
+                 .sin = filled(TENSOR(MOE_BF16, 2, 2), VALUES(0, 0, 1, 2)),
+                 .positions = filled(TENSOR(MOE_I32, 2, 1), VALUES(1, 0)),
+                 .index = filled(TENSOR(MOE_I32, 2, 1), VALUES(0)),
+                 .k_cache = TENSOR(MOE_F32, 2, 2, 1, 4),
+                 .v_cache = TENSOR(MOE_F32, 2, 2, 1, 1)};
+    for (; a.rope_style <= MOE_ROPE_PAIRS; a.rope_style++) {
+        assert_ok(ctx, kv_rmsnorm_rope_cache(ctx, &a));
+        assert_true(holds(slice(a.k_cache, 0, 1), 4, turned[a.rope_style]));
+        assert_true(holds(a.v_cache, VALUES(9))); /* There is no gamma. */
+    }
+    assert_true(holds(slice(a.k_cache, 1, 1), VALUES(1, 2, 3, 4)));
+    a.rope_style = MOE_ROPE_HALF;
+    set(&a.positions, 1, 2);
+    assert_int_equal(kv_rmsnorm_rope_cache(ctx, &a), MOE_ERR_INDEX);
+    assert_true(says(ctx, "kv_rmsnorm_rope_cache", "positions[1, 0] is 2, but cos has 2 rows"));
+    set(&a.positions, 1, -1);
+    assert_int_equal(kv_rmsnorm_rope_cache(ctx, &a), MOE_ERR_INDEX);
+    a.sin = slice(a.sin, 0, 1);
+    assert_int_equal(kv_rmsnorm_rope_cache(ctx, &a), MOE_ERR_SHAPE);
+    assert_true(says(ctx, "kv_rmsnorm_rope_cache", "sin has shape [1, 2], but must be [2, 2]"));
+}
+
+/* (3, -3) has a root mean square of 3, so V is (1, -1) times gamma (1, 2), times a scale of 10. */
+static void takes_a_gamma_and_a_scale_as_checkpoints_store_them(moe_context *ctx) {
+    kv_args a = one_token(row(MOE_F32, VALUES(3, -3)), 2, 0);
+    a.gamma = filled(TENSOR(MOE_F32, 1, 2, 1), VALUES(1, 2));
+    a.v_scale = moe_tensor_view(&(float){10}, MOE_F32, 0, NULL, NULL);
+    a.v_cache = TENSOR(MOE_F8_E4M3, 1, 1, 1, 2);
+    assert_ok(ctx, kv_rmsnorm_rope_cache(ctx, &a));
+    assert_true(holds(a.v_cache, VALUES(10, -20)));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_BACKENDS(normalizes_v_and_rotates_k),
@@ -345,6 +387,8 @@ int main(void) {
         TEST_BACKENDS(scales_by_head_and_offsets_by_column),
         TEST_BACKENDS(broadcasts_cos_and_sin_separately),
         TEST_BACKENDS(takes_an_empty_batch),
+        TEST_BACKENDS(takes_each_angle_once_from_a_table),
+        TEST_BACKENDS(takes_a_gamma_and_a_scale_as_checkpoints_store_them),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -91,6 +91,11 @@ static kv_rmsnorm_rope_cache_args random_args(const sizes *z) {
     a.gamma = STRIDED(float_dtype(z), z->norm);
     a.cos = random_angles(z);
     a.sin = random_angles(z);
+    if (one_in(3)) {
+        a.positions = integers(STRIDED(random_index_dtype(), z->batch, z->steps), 0, 2);
+        a.cos = STRIDED(float_dtype(z), 3, z->rope / 2);
+        a.sin = STRIDED(float_dtype(z), 3, z->rope / 2);
+    }
     a.index = random_index(z);
     a.v = z->has_v ? gaussian(random_rows(z, v), 1) : ABSENT;
     a.k_cache = random_cache(z, float_dtype(z), k);
@@ -111,6 +116,7 @@ static test_call random_floats(bool large) {
     a.epsilon = (float)random_real(1e-6, 0.5);
     gaussian(a.kv, 2);
     gaussian(a.gamma, 1);
+    a.gamma = one_in(4) ? ABSENT : a.gamma;
     uniform(a.cos, -1, 1);
     uniform(a.sin, -1, 1);
     filled(a.k_cache, VALUES(0.5));
@@ -192,7 +198,12 @@ static void rejects_bad_inputs(void) {
         {{SET(a.kv.shape[2], 1LL << 30)},
          MOE_ERR_SHAPE,
          "kv has 2147483648 tokens, but the limit is 2147483647"},
-        {{SET(a.gamma.ndim, 0)}, MOE_ERR_SHAPE, "gamma has shape [], but must be [G]"},
+        {{SET(a.gamma, RESHAPED(a.gamma, 2, 2))},
+         MOE_ERR_SHAPE,
+         "gamma has shape [2, 2], but must be [G]"},
+        {{SET(a.gamma, ABSENT), SET(a.kv.shape[3], 32)},
+         MOE_ERR_SHAPE,
+         "kv has D = 32 and cos Dr = 32, but without v, D > Dr must hold"},
         {{SET(a.gamma.shape[0], 0)},
          MOE_ERR_SHAPE,
          "gamma has shape [0], but G must be at least 1"},
@@ -254,7 +265,7 @@ static void rejects_bad_caches_and_outputs(void) {
         {{SET(a.k_scale.shape[0], 2)},
          MOE_ERR_SHAPE,
          "k_scale has shape [2], but must be [1], [32] or [2, 32]"},
-        {{SET(a.v_offset.shape[0], 1)}, MOE_ERR_SHAPE, "v_offset has shape [1, 32], but must be *"},
+        {{SET(a.v_offset.shape[1], 1)}, MOE_ERR_SHAPE, "v_offset has shape [2, 1], but must be *"},
         {{SET(a.k_out.shape[2], 2)},
          MOE_ERR_SHAPE,
          "k_out has shape [2, 2, 2, 32], but must be [2, 2, 3, 32]"},
@@ -270,7 +281,7 @@ static void rejects_bad_fields_of_the_form_with_v(void) {
     a.v = gaussian(TENSOR(MOE_F32, 2, 2, 3, 32), 1);
     const field fields[] = {
         {&a.kv, "kv", FLOATS, INPUT},
-        {&a.gamma, "gamma", FLOATS, INPUT},
+        {&a.gamma, "gamma", FLOATS, INPUT | OPTIONAL},
         {&a.cos, "cos", FLOATS, INPUT},
         {&a.sin, "sin", FLOATS, INPUT},
         {&a.index, "index", INDICES, INPUT},

@@ -192,9 +192,9 @@ static void rejects_bad_arguments(void) {
     a.expert_map = MOE_TENSOR(map, 4);
     const field fields[] = {
         {&a.x, "x", FLOATS, INPUT},
-        {&a.expert_ids, "expert_ids", INDICES, INPUT},
+        {&a.expert_ids, "expert_ids", IDS, INPUT},
         {&a.weights, "weights", FLOATS, INPUT | OPTIONAL},
-        {&a.expert_map, "expert_map", INDICES, INPUT | OPTIONAL},
+        {&a.expert_map, "expert_map", IDS, INPUT | OPTIONAL},
         {&a.out, "out", FLOATS, OUTPUT},
     };
     const rejection rows[] = {

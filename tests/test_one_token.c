@@ -24,17 +24,17 @@ static void dispatch(moe_context *ctx) {
                                                .normalize = true,
                                                .expert_ids = ids,
                                                .weights = weights}));
-    assert_ok(ctx,
-              moe_limit_capacity(ctx, &(moe_limit_capacity_args){
-                                          ids, filled(TENSOR(MOE_I32, EXPERTS), VALUES(1)), ids}));
+    assert_ok(ctx, moe_limit_capacity(
+                       ctx, &(moe_limit_capacity_args){
+                                ids, filled(TENSOR(MOE_I32, EXPERTS), VALUES(1)), ids, weights}));
     assert_ok(ctx, moe_expert_count(
                        ctx, &(moe_expert_count_args){ids, TENSOR(MOE_I32, EXPERTS), cum_count}));
     assert_ok(ctx,
               moe_assign_pos(ctx, &(moe_assign_pos_args){ids, cum_count, TENSOR(MOE_I32, TOP_K)}));
-    assert_ok(ctx, moe_token_permute(
-                       ctx, &(moe_token_permute_args){x, ids, 0, rows, row_map, cum_count}));
-    assert_ok(ctx,
-              moe_token_unpermute(ctx, &(moe_token_unpermute_args){rows, row_map, weights, out}));
+    assert_ok(ctx, moe_token_permute(ctx, &(moe_token_permute_args){x, ids, 0, rows, row_map,
+                                                                    .cum_count = cum_count}));
+    assert_ok(ctx, moe_token_unpermute(
+                       ctx, &(moe_token_unpermute_args){rows, row_map, weights, .out = out}));
     assert_true(close_to(out, x, 1e-6)); /* the weights sum to 1 */
 }
 

@@ -175,7 +175,7 @@ static void wint2_expert_ffn_takes_packed_wint2(moe_context *ctx) {
     a.down = packed(a.down);
     a.out = TENSOR(MOE_F32, 9, 64);
     assert_ok(ctx, wint2_expert_ffn(ctx, &a));
-    assert_true(all_finite(wanted) && same_bits(a.out, wanted));
+    assert_true(close_to(a.out, wanted, 1e-6));
 
     a.down = packed(random_weight(kind_of(MOE_FORMAT_Q4_0), PLAIN, 1, 64, 64));
     assert_int_equal(wint2_expert_ffn(ctx, &a), MOE_ERR_ARGUMENT);

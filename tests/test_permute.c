@@ -121,7 +121,7 @@ static void rejects_bad_arguments(void) {
     const char *any = "F32, F16, BF16, F64, F8_E4M3, F8_E5M2, I8, U8, I16, I32, I64 or BOOL";
     const field fields[] = {
         {&a.tokens, "tokens", any, INPUT},
-        {&a.expert_ids, "expert_ids", INDICES, INPUT},
+        {&a.expert_ids, "expert_ids", IDS, INPUT},
         {&a.permuted, "permuted", any, OUTPUT},
         {&a.row_map, "row_map", INDICES, OUTPUT},
         {&a.cum_count, "cum_count", INDICES, OUTPUT | OPTIONAL},
@@ -159,6 +159,27 @@ static void rejects_bad_arguments(void) {
     assert_rejections(permute, &a, rows);
 }
 
+/* Sorted by id, the slots are 2, 4, 0, 3, 1, 5, of tokens 1, 2, 0, 1, 0, 2. */
+static void keeps_canns_row_map(moe_context *ctx) {
+    const float tokens[] = {1, 10, 100};
+    const int16_t ids[] = {1, 2, 0, 1, 0, 2};
+    moe_token_permute_args a = {
+        MOE_TENSOR(tokens, 3, 1), MOE_TENSOR(ids, 3, 2), 4,   TENSOR(MOE_F32, 4, 1),
+        TENSOR(MOE_I32, 6),       TENSOR(MOE_I32, 3),    true};
+    assert_ok(ctx, moe_token_permute(ctx, &a));
+    assert_true(holds(a.row_map, VALUES(2, 4, 0, 3, 1, 5)));
+    assert_true(holds(a.permuted, VALUES(10, 100, 1, 10)));
+    assert_true(holds(a.cum_count, VALUES(2, 4, 4)));
+    moe_token_unpermute_args back = {a.permuted, a.row_map, .out = TENSOR(MOE_F32, 3, 1)};
+    assert_int_equal(moe_token_unpermute(ctx, &back), MOE_ERR_INDEX);
+    back.full_row_map = true;
+    assert_ok(ctx, moe_token_unpermute(ctx, &back));
+    assert_true(holds(back.out, VALUES(1, 20, 100)));
+    set(&a.row_map, 5, 6);
+    assert_int_equal(moe_token_unpermute(ctx, &back), MOE_ERR_INDEX);
+    assert_true(says(ctx, "moe_token_unpermute", "row_map[5] is 6, but row_map has 6 slots"));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_BACKENDS(sorts_the_rows_by_expert),
@@ -169,6 +190,7 @@ int main(void) {
         TEST_BACKENDS(takes_an_empty_batch),
         TEST_PROMISES(permute, random_permute, 150),
         TEST(rejects_bad_arguments),
+        TEST_BACKENDS(keeps_canns_row_map),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -100,7 +100,7 @@ static void rejects_bad_arguments(void) {
     const field fields[] = {
         {&a.weight.data, "weight.data", FLOATS, INPUT},
         {&a.x, "x", FLOATS, INPUT},
-        {&a.expert_ids, "expert_ids", INDICES, INPUT | OPTIONAL},
+        {&a.expert_ids, "expert_ids", IDS, INPUT | OPTIONAL},
         {&a.out, "out", FLOATS, OUTPUT},
     };
     const rejection rows[] = {

@@ -226,6 +226,55 @@ static void rejects_bad_arguments(void) {
     assert_rejections(quantize, &a, rows);
 }
 
+/* 65504 / 127 = 515.78 rounds to the f16 scale 516, at which 127 steps would be 65532. */
+static void keeps_f16_weights_within_f16(moe_context *ctx) {
+    static const moe_format formats[] = {MOE_FORMAT_Q8_0, MOE_FORMAT_Q4_0, MOE_FORMAT_WINT2};
+    static const double bounds[] = {0.01, 0.1, 0.45};
+    moe_tensor source = uniform(TENSOR(MOE_F16, 1, 64, 64), -65504, 65504);
+    moe_tensor identity = filled(TENSOR(MOE_F32, 64, 64), VALUES(0));
+    for (int64_t i = 0; i < 64; i++) {
+        set(&source, i * 65, i % 2 ? 65504 : -65504);
+        set(&identity, i * 65, 1);
+    }
+    for (int i = 0; i < 2 * MOE_COUNT_OF(formats); i++) {
+        describe_case("%s, case %d", moe_format_name(formats[i / 2]), i % 2);
+        moe_quantize_args a = {source,
+                               .weight = blank_weight(kind_of(formats[i / 2]), PLAIN, 1, 64, 64),
+                               .hessian = i % 2 ? identity : ABSENT};
+        moe_dequantize_args back = {a.weight, TENSOR(MOE_F16, 1, 64, 64)};
+        assert_ok(ctx, moe_quantize(ctx, &a));
+        assert_ok(ctx, moe_dequantize(ctx, &back));
+        assert_true(close_to(back.out, source, bounds[i / 2]));
+    }
+}
+
+static bool counts_down(void *left) {
+    return (*(int *)left)-- == 0;
+}
+
+/* It is stopped at each chance in turn, until there is none left and it gives the usual bytes. */
+static void stops_when_it_is_asked_to(void) {
+    moe_context *ctx = next_backend(reference_backend());
+    const weight_kind *kind = kind_of(MOE_FORMAT_Q8_0);
+    set_schedule(ctx, (schedule){.threads = 1});
+    const moe_tensor source = gaussian(TENSOR(MOE_F32, 1, 36000, 32), 1);
+    for (int fed = 0; fed < 2; fed++) {
+        moe_quantize_args a = {source, .weight = blank_weight(kind, PLAIN, 1, 36000, 32),
+                               .hessian =
+                                   fed ? filled(TENSOR(MOE_F32, 32, 32), VALUES(1)) : ABSENT};
+        assert_ok(ctx, moe_quantize(ctx, &a));
+        const moe_tensor wanted = a.weight.data;
+        int chances = 0, left = 0;
+        a.weight = blank_weight(kind, PLAIN, 1, 36000, 32);
+        a.interrupt = counts_down;
+        a.user = &left;
+        while (moe_quantize(ctx, &a) == MOE_ERR_INTERRUPTED)
+            left = ++chances;
+        assert_true(chances >= 4); /* two turns of checking, and two of work */
+        assert_true(same_bits(a.weight.data, wanted));
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_BACKENDS(gives_an_empty_group_the_nibble_zero),
@@ -241,6 +290,8 @@ int main(void) {
         TEST_BACKENDS(keeps_small_weights_with_an_f16_scale),
         TEST_BACKENDS(takes_an_empty_weight),
         TEST(rejects_bad_arguments),
+        TEST_BACKENDS(keeps_f16_weights_within_f16),
+        TEST(stops_when_it_is_asked_to),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

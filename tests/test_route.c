@@ -159,13 +159,13 @@ static void rejects_bad_arguments(void) {
     const field fields[] = {
         {&a.logits, "logits", FLOATS, INPUT},
         {&a.bias, "bias", FLOATS, INPUT | OPTIONAL},
-        {&a.expert_ids, "expert_ids", INDICES, OUTPUT},
+        {&a.expert_ids, "expert_ids", IDS, OUTPUT},
         {&a.weights, "weights", FLOATS, OUTPUT},
     };
     const rejection rows[] = {
-        {{SET(a.score, (moe_score)2)},
+        {{SET(a.score, (moe_score)3)},
          MOE_ERR_ARGUMENT,
-         "score is 2, but a moe_score is from 0 to 1"},
+         "score is 3, but a moe_score is from 0 to 2"},
         {{SET(a.scale, INFINITY)}, MOE_ERR_ARGUMENT, "scale is inf, but must be finite"},
         {{SET(a.groups, -1)}, MOE_ERR_ARGUMENT, "groups is -1, but must be from 0 to 1048576"},
         {{SET(a.groups, 4)},
@@ -203,6 +203,26 @@ static void rejects_bad_arguments(void) {
     assert_rejections(route, &a, rows);
 }
 
+/* sqrt(log(1 + e^3)) = sqrt(3.0485874), and sqrt(log 2) = sqrt(0.6931472). A bias of 2 lifts
+ * sqrt(log(1 + e^-150)) = e^-75 above both. Two infinite logits share the weight. */
+static void scores_by_the_root_of_softplus(moe_context *ctx) {
+    moe_route_args a = {filled(TENSOR(MOE_F32, 1, 3), VALUES(0, 3, -2)), MOE_SCORE_SQRTSOFTPLUS,
+                        .expert_ids = TENSOR(MOE_I16, 1, 2), .weights = TENSOR(MOE_F32, 1, 2)};
+    assert_ok(ctx, moe_route(ctx, &a));
+    assert_true(holds(a.expert_ids, VALUES(1, 0)));
+    assert_true(
+        close_to(a.weights, filled(TENSOR(MOE_F32, 1, 2), VALUES(1.7460204, 0.8325546)), 2e-7));
+    set(&a.logits, 2, -150);
+    a.bias = filled(TENSOR(MOE_F32, 1, 3), VALUES(0, 0, 2)); /* [1, E], as ERNIE stores it */
+    assert_ok(ctx, moe_route(ctx, &a));
+    assert_true(holds(a.expert_ids, VALUES(2, 1)));
+    assert_true(fabs(get(&a.weights, 0) / exp(-75) - 1) < 1e-6);
+    filled(a.logits, VALUES(INFINITY, INFINITY, NAN));
+    a.normalize = true;
+    assert_ok(ctx, moe_route(ctx, &a));
+    assert_true(holds(a.weights, VALUES(0.5)));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_BACKENDS(takes_the_top_of_a_softmax),
@@ -218,6 +238,7 @@ int main(void) {
         TEST_BACKENDS(takes_an_empty_batch),
         TEST_PROMISES(route, random_route, 100),
         TEST(rejects_bad_arguments),
+        TEST_BACKENDS(scores_by_the_root_of_softplus),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -23,7 +23,7 @@ static void count_tasks(void *pool, moe_task_fn run, void *job, int64_t tasks) {
 /* Refusing the workspace of a very long batch tells its size, and saves running the batch. */
 static void *count_bytes(void *allocator, size_t bytes, size_t alignment) {
     ((tally *)allocator)->bytes += bytes;
-    return bytes > 100 << 20 ? NULL : aligned_alloc(alignment, bytes);
+    return bytes > 120 << 20 ? NULL : aligned_alloc(alignment, bytes);
 }
 
 static void release(void *allocator, void *memory) {
@@ -103,7 +103,7 @@ static void a_long_batch_stays_under_256_mib(void) {
         FOR_EACH_PRECISION(precision) {
             tally counts = run_layer(ctx, (workload){32768, 7168, 2048, 32, 8, 2, precision});
             assert_int_equal(counts.status, MOE_ERR_MEMORY);
-            assert_in_range(counts.bytes, 100 << 20, 256 << 20);
+            assert_in_range(counts.bytes, 120 << 20, 256 << 20);
         }
     }
 }

@@ -5,7 +5,7 @@ DEFINE_OP(unpermute, moe_token_unpermute);
 static moe_tensor combined(moe_context *ctx, moe_tensor permuted, moe_tensor row_map,
                            moe_tensor weights, int64_t tokens) {
     moe_token_unpermute_args args = {permuted, row_map, weights,
-                                     TENSOR(permuted.dtype, tokens, permuted.shape[1])};
+                                     .out = TENSOR(permuted.dtype, tokens, permuted.shape[1])};
     assert_ok(ctx, moe_token_unpermute(ctx, &args));
     return args.out;
 }
@@ -75,7 +75,7 @@ static test_call random_unpermute(bool large) {
 static void rejects_bad_arguments(void) {
     int32_t row_map[] = {2, 0, 1, 2};
     moe_token_unpermute_args a = {gaussian(TENSOR(MOE_F32, 3, 5), 1), MOE_TENSOR(row_map, 4),
-                                  gaussian(TENSOR(MOE_F32, 2, 2), 1), TENSOR(MOE_F32, 2, 5)};
+                                  gaussian(TENSOR(MOE_F32, 2, 2), 1), .out = TENSOR(MOE_F32, 2, 5)};
     const field fields[] = {
         {&a.permuted, "permuted", FLOATS, INPUT},
         {&a.row_map, "row_map", INDICES, INPUT},

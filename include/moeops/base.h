@@ -23,6 +23,7 @@ typedef enum moe_status {
     MOE_ERR_ALIAS = 5,    /* an output overlaps itself or another tensor */
     MOE_ERR_UNSUPPORTED = 6, /* valid, but this build, CPU or op cannot do it */
     MOE_ERR_MEMORY = 7,      /* the allocator returned NULL */
+    MOE_ERR_INTERRUPTED = 8, /* the caller asked moe_quantize to stop */
 } moe_status;
 
 /* The enumerator's own name, such as "MOE_ERR_SHAPE". Never NULL. */

@@ -13,7 +13,9 @@ typedef struct moe_context moe_context;
 typedef void (*moe_task_fn)(void *job, int64_t task, int32_t worker);
 
 typedef struct moe_context_options {
-    /* 0: OpenMP's default, which follows OMP_NUM_THREADS and the affinity mask. */
+    /* 0: OpenMP's default, which follows OMP_NUM_THREADS and the affinity mask. An OpenMP runtime
+     * ends the process if it cannot start a thread; with 1, or with parallel_for, none is asked to.
+     */
     int32_t threads;
     /* One of moe_backend_name(). NULL: $MOEOPS_BACKEND, else the best that can run here. */
     const char *backend;
@@ -35,6 +37,19 @@ MOE_API void moe_context_destroy(moe_context *ctx);
 
 MOE_API const char *moe_context_backend(const moe_context *ctx);
 MOE_API int32_t moe_context_threads(const moe_context *ctx);
+
+/* For later calls; `threads` is as in the options. It is refused inside moe_team_run. */
+MOE_API moe_status moe_context_set_threads(moe_context *ctx, int32_t threads);
+
+/* Takes at least so many bytes of scratch now, in place of what has grown on demand. A call that
+ * needs no more allocates nothing; see moe_layer_scratch_bytes. On failure, nothing changes. */
+MOE_API moe_status moe_context_reserve(moe_context *ctx, size_t bytes);
+
+/* Gives all scratch back, reserved or not. Does nothing for NULL. */
+MOE_API void moe_context_trim(moe_context *ctx);
+
+/* The scratch that the context holds now. */
+MOE_API size_t moe_context_scratch_bytes(const moe_context *ctx);
 
 /* Why the context's latest call failed, or "" if it did not. For NULL: why this thread's latest
  * call without a context failed. Never NULL, and valid until the next call. */

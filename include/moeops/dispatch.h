@@ -2,7 +2,7 @@
  *
  * A slot is a flat position t * k + j in expert_ids. Id -1 means "dropped"; any other id outside
  * [0, E) is MOE_ERR_INDEX. A token may name an expert twice. cum_count is the inclusive prefix sum
- * of the experts' counts. */
+ * of the experts' counts. An index tensor is I32 or I64, and one of expert ids may be I16 too. */
 #ifndef MOEOPS_DISPATCH_H
 #define MOEOPS_DISPATCH_H
 
@@ -34,7 +34,8 @@ MOE_CXX_OVERLOAD(moe_assign_pos)
 
 /* Sorts the slots stably by id, and copies each slot's token to the row of its rank:
  * permuted[row_map[slot]] = tokens[slot / k]. A slot that is dropped, or ranked R or later, gets
- * row_map -1 and is left out of cum_count. Rows that no slot fills are zeroed. */
+ * row_map -1 and is left out of cum_count. Rows that no slot fills are zeroed. A num_out_tokens of
+ * 0 means all the slots: for no rows, give -T*k. */
 typedef struct moe_token_permute_args {
     moe_tensor tokens;      /* any dtype [T, ...] */
     moe_tensor expert_ids;  /* index [T, k] or [T] */
@@ -42,6 +43,7 @@ typedef struct moe_token_permute_args {
     moe_tensor permuted;    /* out: the dtype of tokens [R, ...] */
     moe_tensor row_map;     /* out: index [T*k] */
     moe_tensor cum_count;   /* out, optional: index [E]; without it every id >= 0 is valid */
+    bool full_row_map;      /* a slot ranked R or later keeps its rank in row_map, as in CANN */
 } moe_token_permute_args;
 
 MOE_API moe_status moe_token_permute(moe_context *ctx, const moe_token_permute_args *args);
@@ -54,6 +56,7 @@ typedef struct moe_token_unpermute_args {
     moe_tensor row_map;  /* index [T*k] */
     moe_tensor weights;  /* optional: float [T, k]; absent: ones */
     moe_tensor out;      /* out: float [T, H] */
+    bool full_row_map;   /* entries from R to T*k - 1 are skipped too, and not refused */
 } moe_token_unpermute_args;
 
 MOE_API moe_status moe_token_unpermute(moe_context *ctx, const moe_token_unpermute_args *args);

@@ -12,7 +12,8 @@
 
 typedef enum moe_precision {
     /* May round activations to int8, with a scale per block of at most 64, against quantized
-     * weights, and to bf16 against bf16 weights. Relative L2 error: at most 2e-2. */
+     * weights, and to bf16 against bf16 weights. A row with an outlier is not rounded to int8.
+     * Relative L2 error: at most 2e-2 on Gaussian tokens, and 5e-2 with outliers of any size. */
     MOE_PRECISION_FAST = 0,
     /* Activations stay f32. Relative L2 error: at most 1e-5. */
     MOE_PRECISION_EXACT = 1,
@@ -83,6 +84,11 @@ typedef struct moe_layer_args {
 
 MOE_API moe_status moe_layer(moe_context *ctx, const moe_layer_args *args);
 MOE_CXX_OVERLOAD(moe_layer)
+
+/* What to give moe_context_reserve so that moe_layer allocates nothing, for up to so many tokens of
+ * top_k slots, at either precision and the context's present number of threads. */
+MOE_API moe_status moe_layer_scratch_bytes(moe_context *ctx, const moe_experts *experts,
+                                           int64_t tokens, int64_t top_k, size_t *bytes);
 
 /* Runs rows that are already grouped by expert. Give cum_count or counts. Rows that belong to no
  * expert are never read, and are zero in `out`. */

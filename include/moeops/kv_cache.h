@@ -34,6 +34,12 @@ typedef enum moe_rope_style {
  *   without v, D = G + Dr:   K = rope(kv[G:])                               V = norm(kv[:G])
  *   with v, D = G >= Dr:     K = norm(kv), with rope on its first Dr        V = v
  *
+ * Without gamma there is no norm, and G follows from D.
+ *
+ * With `positions`, cos and sin are tables that hold each angle once. Without, they hold each
+ * twice, and it is easy to be misread: a table of Dr/2 columns rotates only half as many elements,
+ * and a [B, S, Dr] is taken for [N, S, Dr].
+ *
  * Index -1 skips the write to the caches, and any other index outside them is MOE_ERR_INDEX. Where
  * two tokens name one place, the one with the larger b*S + s wins.
  *
@@ -41,12 +47,13 @@ typedef enum moe_rope_style {
  * row * scale + offset, rounded to nearest even and saturated; NaN stays NaN in fp8, and is 0 in
  * I8. A float one takes neither scale nor offset. */
 typedef struct kv_rmsnorm_rope_cache_args {
-    moe_tensor kv;       /* float [B, N, S, D] */
-    moe_tensor gamma;    /* float [G], G >= 1 */
-    moe_tensor cos, sin; /* float [..., Dr], Dr even; the other axes broadcast to [B, N, S] */
-    moe_tensor index;    /* index; see moe_cache_mode */
-    float epsilon;       /* required, above 0 */
-    moe_tensor v;        /* optional: float [B, N, S, Dv] */
+    moe_tensor kv;    /* float [B, N, S, D] */
+    moe_tensor gamma; /* optional: float [G], G >= 1 */
+    /* With positions: float [rows, Dr/2]. Without: float [..., Dr], broadcast to [B, N, S, Dr]. */
+    moe_tensor cos, sin;
+    moe_tensor index; /* index; see moe_cache_mode */
+    float epsilon;    /* required with gamma, above 0 */
+    moe_tensor v;     /* optional: float [B, N, S, Dv] */
     moe_cache_mode cache_mode;
     moe_rope_style rope_style;
     moe_tensor k_scale, k_offset; /* for an 8-bit k_cache: F32 [1], [Dk] or [N, Dk] */
@@ -54,6 +61,7 @@ typedef struct kv_rmsnorm_rope_cache_args {
     moe_tensor k_cache, v_cache;  /* updated in place, with rows of Dk and of Dv */
     moe_tensor k_out; /* out, optional: float [B, N, S, Dk]; K unquantized, skipped tokens too */
     moe_tensor v_out; /* out, optional: float [B, N, S, Dv]; the same for V */
+    moe_tensor positions; /* optional: index [B, S], each token's row of cos and sin */
 } kv_rmsnorm_rope_cache_args;
 
 MOE_API moe_status kv_rmsnorm_rope_cache(moe_context *ctx, const kv_rmsnorm_rope_cache_args *args);

@@ -8,6 +8,7 @@
 typedef enum moe_score {
     MOE_SCORE_SOFTMAX = 0,
     MOE_SCORE_SIGMOID = 1,
+    MOE_SCORE_SQRTSOFTPLUS = 2, /* sqrt(log(1 + e^logit)), as in DeepSeek-V4 */
 } moe_score;
 
 /* With s = score(logits) and c = s + bias, takes the k experts of largest c, largest first, from
@@ -17,8 +18,8 @@ typedef enum moe_score {
 typedef struct moe_route_args {
     moe_tensor logits; /* float [T, E] */
     moe_score score;
-    moe_tensor bias;       /* optional: float [E]; it sways the choice, and not the weights */
-    int32_t groups;        /* above 1: the experts form so many equal, contiguous groups */
+    moe_tensor bias; /* optional: float [E] or [1, E]; it sways the choice, and not the weights */
+    int32_t groups;  /* above 1: the experts form so many equal, contiguous groups */
     int32_t top_groups;    /* how many groups to keep; required with groups */
     int32_t group_top;     /* a group ranks by the sum of so many of its largest c; 0: 1 */
     bool normalize;        /* divide the weights by their sum; a zero sum gives zeros */
@@ -30,11 +31,13 @@ typedef struct moe_route_args {
 MOE_API moe_status moe_route(moe_context *ctx, const moe_route_args *args);
 MOE_CXX_OVERLOAD(moe_route)
 
-/* Expert e keeps its first capacity[e] slots, and its later ones become -1. */
+/* Expert e keeps capacity[e] of its slots, and the others become -1. It keeps the first, or with
+ * `weights` the heaviest, as Megatron does. Ties go to the earlier slot, and a NaN ranks last. */
 typedef struct moe_limit_capacity_args {
     moe_tensor expert_ids; /* index, any shape */
     moe_tensor capacity;   /* index [E], not negative */
     moe_tensor out;        /* out: index, the shape of expert_ids; may be expert_ids itself */
+    moe_tensor weights;    /* optional: float, the shape of expert_ids */
 } moe_limit_capacity_args;
 
 MOE_API moe_status moe_limit_capacity(moe_context *ctx, const moe_limit_capacity_args *args);

@@ -128,6 +128,10 @@ typedef struct moe_quantize_args {
     moe_tensor hessian;
     /* So many times the median mean square is added to each. 0: 0.3. */
     float damping;
+    /* Optional: called often, on the calling thread. If it returns true, the call ends with
+     * MOE_ERR_INTERRUPTED, and `weight` is partly written. It must not use the call's context. */
+    bool (*interrupt)(void *user);
+    void *user;
 } moe_quantize_args;
 
 MOE_API moe_status moe_quantize(moe_context *ctx, const moe_quantize_args *args);

@@ -20,6 +20,14 @@ static inline bool moe_check_per_expert(moe_call *call, const char *name, const 
             moe_check_limit(call, name, t->shape[0], MOE_MAX_EXPERTS, "experts"));
 }
 
+/* That an output of ids can hold those of so many experts. */
+static inline bool moe_check_ids_fit(moe_call *call, const char *name, const moe_tensor *out,
+                                     int64_t experts) {
+    return out->dtype != MOE_I16 || experts <= INT16_MAX + 1 ||
+           MOE_FAIL(call, MOE_ERR_DTYPE, "%s is I16, but there are %" PRId64 " experts", name,
+                    experts);
+}
+
 /* Checks the ids' values, and fills in slots->ids and slots->count. */
 static inline bool moe_read_slots(moe_call *call, const char *name, const moe_tensor *ids,
                                   moe_index_rule rule, moe_slots *slots) {

@@ -23,7 +23,7 @@ static bool check_counts(moe_call *call, const moe_assign_pos_args *args, const 
 }
 
 static bool check(moe_call *call, const moe_assign_pos_args *args, moe_slots *slots) {
-    return moe_check_input(call, "expert_ids", &args->expert_ids, MOE_INDICES) &&
+    return moe_check_input(call, "expert_ids", &args->expert_ids, MOE_EXPERT_IDS) &&
            moe_check_slots(call, "expert_ids", &args->expert_ids) &&
            moe_check_input(call, "cum_count", &args->cum_count, MOE_INDICES) &&
            moe_check_per_expert(call, "cum_count", &args->cum_count) &&

@@ -126,3 +126,15 @@ const char *moe_context_backend(const moe_context *ctx) {
 int32_t moe_context_threads(const moe_context *ctx) {
     return ctx ? ctx->threads : 0;
 }
+
+moe_status moe_context_set_threads(moe_context *ctx, int32_t threads) {
+    moe_call call;
+    if (moe_call_begin(&call, ctx, __func__, &threads)) {
+        const moe_context_options options = {threads, .parallel_for = ctx->parallel_for};
+        if (ctx->team->size > 0)
+            moe_record(&call, MOE_ERR_ARGUMENT, "ctx is running a body, on its team's threads");
+        else if (check_options(&call, &options))
+            ctx->threads = thread_count(&options);
+    }
+    return moe_call_end(&call);
+}

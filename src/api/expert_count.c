@@ -2,7 +2,7 @@
 
 static bool check(moe_call *call, const moe_expert_count_args *args, moe_slots *slots) {
     const moe_tensor *counts = &args->counts;
-    return moe_check_input(call, "expert_ids", &args->expert_ids, MOE_INDICES) &&
+    return moe_check_input(call, "expert_ids", &args->expert_ids, MOE_EXPERT_IDS) &&
            moe_check_slots(call, "expert_ids", &args->expert_ids) &&
            moe_check_output(call, "counts", counts, MOE_INDICES) &&
            moe_check_per_expert(call, "counts", counts) &&

@@ -55,10 +55,10 @@ static bool check_scales(moe_call *call, const moe_expert_bank *weights, const c
     for (int role = 0; valid && role < MOE_ROLE_COUNT; role++) {
         const moe_tensor *t = given[role];
         valid = moe_check_input(call, names[role], t, MOE_FLOATS | MOE_OPTIONAL) &&
-                moe_check_shape(call, names[role], t, 1, &bank->projections[MOE_UP].experts);
-        if (valid && moe_present(t) && t->shape[0] > 0)
+                moe_check_vector(call, names[role], t, bank->projections[MOE_UP].experts);
+        if (valid && moe_present(t) && moe_element_count(t) > 0)
             bank->projections[role].scales =
-                (moe_plane){t->data, t->dtype, 0, t->shape[0] > 1 ? t->strides[0] : 1};
+                (moe_plane){t->data, t->dtype, 0, moe_merge_axes(t).strides[0]};
     }
     call->scope = "";
     return valid;

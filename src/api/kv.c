@@ -12,7 +12,7 @@ static const side_names k_names = {"k_cache", "k_scale", "k_offset", "k_out"};
 static const side_names v_names = {"v_cache", "v_scale", "v_offset", "v_out"};
 
 static bool check_settings(moe_call *call, const kv_rmsnorm_rope_cache_args *args) {
-    if (!(args->epsilon > 0 && isfinite(args->epsilon)))
+    if (moe_present(&args->gamma) && !(args->epsilon > 0 && isfinite(args->epsilon)))
         return MOE_FAIL(call, MOE_ERR_ARGUMENT, "epsilon is %g, but must be finite and above 0",
                         (double)args->epsilon);
     return moe_check_enum(call, "cache_mode", (int)args->cache_mode, MOE_CACHE_PAGED_BLOCK_NZ + 1,
@@ -21,17 +21,29 @@ static bool check_settings(moe_call *call, const kv_rmsnorm_rope_cache_args *arg
                           "moe_rope_style");
 }
 
+static bool check_angles(moe_call *call, const kv_rmsnorm_rope_cache_args *args, const char *name,
+                         const moe_tensor *t) {
+    if (!moe_check_input(call, name, t, MOE_FLOATS))
+        return false;
+    if (!moe_present(&args->positions))
+        return moe_check_ndim(call, name, t, 1, 4, "[B, N, S, Dr], or broadcast to it");
+    return moe_check_ndim(call, name, t, 2, 2, "[rows, Dr/2] with positions") &&
+           moe_check_shape(call, name, t, 2, args->cos.shape);
+}
+
 static bool check_inputs(moe_call *call, const kv_rmsnorm_rope_cache_args *args) {
     return moe_check_input(call, "kv", &args->kv, MOE_FLOATS) &&
            moe_check_ndim(call, "kv", &args->kv, 4, 4, "[B, N, S, D]") &&
            moe_check_limit(call, "kv", args->kv.shape[0] * args->kv.shape[2], MOE_MAX_SLOTS,
                            "tokens") &&
-           moe_check_input(call, "gamma", &args->gamma, MOE_FLOATS) &&
-           moe_check_ndim(call, "gamma", &args->gamma, 1, 1, "[G]") &&
-           moe_check_input(call, "cos", &args->cos, MOE_FLOATS) &&
-           moe_check_ndim(call, "cos", &args->cos, 1, 4, "[B, N, S, Dr], or broadcast to it") &&
-           moe_check_input(call, "sin", &args->sin, MOE_FLOATS) &&
-           moe_check_ndim(call, "sin", &args->sin, 1, 4, "[B, N, S, Dr], or broadcast to it") &&
+           moe_check_input(call, "gamma", &args->gamma, MOE_FLOATS | MOE_OPTIONAL) &&
+           (moe_is_vector(&args->gamma) ||
+            moe_check_ndim(call, "gamma", &args->gamma, 1, 1, "[G]")) &&
+           moe_check_input(call, "positions", &args->positions, MOE_INDICES | MOE_OPTIONAL) &&
+           moe_check_shape(call, "positions", &args->positions,
+                           MOE_SHAPE(args->kv.shape[0], args->kv.shape[2])) &&
+           check_angles(call, args, "cos", &args->cos) &&
+           check_angles(call, args, "sin", &args->sin) &&
            moe_check_input(call, "index", &args->index, MOE_INDICES) &&
            moe_check_input(call, "v", &args->v, MOE_FLOATS | MOE_OPTIONAL) &&
            moe_check_ndim(call, "v", &args->v, 4, 4, "[B, N, S, Dv]");
@@ -44,8 +56,12 @@ static void describe(moe_kv_plan *plan, const kv_rmsnorm_rope_cache_args *args) 
     plan->batch = args->kv.shape[0];
     plan->heads = args->kv.shape[1];
     plan->steps = args->kv.shape[2];
-    plan->norm_length = args->gamma.shape[0];
-    plan->rope_length = args->cos.shape[args->cos.ndim - 1];
+    plan->rope_length = moe_saturating_mul(args->cos.shape[args->cos.ndim - 1],
+                                           moe_present(&args->positions) ? 2 : 1);
+    plan->gamma = moe_present(&args->gamma) ? moe_merge_axes(&args->gamma) : (moe_tensor){0};
+    plan->norm_length = moe_present(&args->gamma)
+                            ? plan->gamma.shape[0]
+                            : args->kv.shape[3] - (has_v ? 0 : plan->rope_length);
     plan->paged = mode != MOE_CACHE_CONTIGUOUS;
     plan->by_block = mode == MOE_CACHE_PAGED_BLOCK || mode == MOE_CACHE_PAGED_BLOCK_NZ;
     plan->tiled = mode == MOE_CACHE_PAGED_NZ || mode == MOE_CACHE_PAGED_BLOCK_NZ;
@@ -66,8 +82,13 @@ static bool check_lengths(moe_call *call, const moe_kv_plan *plan) {
     const kv_rmsnorm_rope_cache_args *args = plan->args;
     int64_t width = args->kv.shape[3], norm = plan->norm_length, rope = plan->rope_length;
     bool has_v = moe_present(&args->v);
+    if (!moe_present(&args->gamma) && (norm < 1 || (has_v && norm < rope)))
+        return MOE_FAIL(
+            call, MOE_ERR_SHAPE, "kv has D = %" PRId64 " and cos Dr = %" PRId64 ", but %s", width,
+            rope, has_v ? "with v, D >= Dr and D > 0 must hold" : "without v, D > Dr must hold");
     if (norm == 0)
-        return MOE_FAIL(call, MOE_ERR_SHAPE, "gamma has shape [0], but G must be at least 1");
+        return MOE_FAIL(call, MOE_ERR_SHAPE, "gamma has shape %s, but G must be at least 1",
+                        moe_shape_text(&args->gamma).chars);
     if (rope % 2 != 0)
         return MOE_FAIL(call, MOE_ERR_SHAPE, "cos has shape %s, but Dr must be even",
                         moe_shape_text(&args->cos).chars);
@@ -84,7 +105,7 @@ static bool broadcast_angles(moe_call *call, const moe_kv_plan *plan, const char
                              const moe_tensor *t, moe_tensor *view) {
     const int64_t shape[] = {plan->batch, plan->heads, plan->steps, plan->rope_length};
     *view = moe_expand_dims(t, 4);
-    for (int axis = 0; axis < 4; axis++) {
+    for (int axis = 0; axis < 4 && !moe_present(&plan->args->positions); axis++) {
         if (view->shape[axis] == shape[axis])
             continue;
         if (view->shape[axis] != 1 || axis == 3)
@@ -104,8 +125,9 @@ static bool broadcast_factors(moe_call *call, const moe_kv_plan *plan, const cha
         return true;
     if (!moe_check_input(call, name, t, MOE_ONLY(MOE_F32)))
         return false;
-    bool single = t->ndim == 1 && t->shape[0] == 1;
-    bool per_column = t->ndim == 1 && t->shape[0] == length;
+    bool single = moe_element_count(t) == 1;
+    bool per_column = t->ndim > 0 && t->shape[t->ndim - 1] == length && moe_is_vector(t) &&
+                      moe_element_count(t) == length;
     bool per_head = t->ndim == 2 && t->shape[0] == plan->heads && t->shape[1] == length;
     if (!single && !per_column && !per_head)
         return MOE_FAIL(call, MOE_ERR_SHAPE,
@@ -196,7 +218,13 @@ static bool make_plan(moe_call *call, const kv_rmsnorm_rope_cache_args *args, mo
     int64_t slots = plan->page_rows * (plan->paged ? args->k_cache.shape[0] : 1);
     plan->index =
         moe_read_indices64(call, "index", &args->index, moe_ids_into("the cache", slots, "slots"));
-    return plan->index != NULL;
+    plan->positions = NULL;
+    if (!plan->index || !moe_present(&args->positions))
+        return plan->index != NULL;
+    const int64_t rows = args->cos.shape[0];
+    plan->positions = moe_read_indices64(call, "positions", &args->positions,
+                                         (moe_index_rule){0, rows - 1, "cos", "rows", rows});
+    return plan->positions != NULL;
 }
 
 moe_status kv_rmsnorm_rope_cache(moe_context *ctx, const kv_rmsnorm_rope_cache_args *args) {

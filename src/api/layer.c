@@ -4,13 +4,13 @@ static bool check(moe_call *call, const moe_layer_args *args) {
     const moe_tensor *ids = &args->expert_ids;
     return moe_check_expert_call(call, args->experts, args->precision, &args->x, 2, "[T, H]",
                                  &args->out) &&
-           moe_check_input(call, "expert_ids", ids, MOE_INDICES) &&
+           moe_check_input(call, "expert_ids", ids, MOE_EXPERT_IDS) &&
            moe_check_ndim(call, "expert_ids", ids, 2, 2, "[T, k]") &&
            moe_check_shape(call, "expert_ids", ids, MOE_SHAPE(args->x.shape[0], ids->shape[1])) &&
            moe_check_slots(call, "expert_ids", ids) &&
            moe_check_input(call, "weights", &args->weights, MOE_FLOATS | MOE_OPTIONAL) &&
            moe_check_shape(call, "weights", &args->weights, 2, ids->shape) &&
-           moe_check_input(call, "expert_map", &args->expert_map, MOE_INDICES | MOE_OPTIONAL) &&
+           moe_check_input(call, "expert_map", &args->expert_map, MOE_EXPERT_IDS | MOE_OPTIONAL) &&
            moe_check_per_expert(call, "expert_map", &args->expert_map) &&
            moe_check_overlap(call, &args->x, &args->out);
 }

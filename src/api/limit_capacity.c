@@ -2,11 +2,14 @@
 
 static bool check(moe_call *call, const moe_limit_capacity_args *args, moe_slots *slots) {
     const moe_tensor *ids = &args->expert_ids;
-    return moe_check_input(call, "expert_ids", ids, MOE_INDICES) &&
+    return moe_check_input(call, "expert_ids", ids, MOE_EXPERT_IDS) &&
            moe_check_slots(call, "expert_ids", ids) &&
            moe_check_input(call, "capacity", &args->capacity, MOE_INDICES) &&
            moe_check_per_expert(call, "capacity", &args->capacity) &&
-           moe_check_output(call, "out", &args->out, MOE_INDICES) &&
+           moe_check_input(call, "weights", &args->weights, MOE_FLOATS | MOE_OPTIONAL) &&
+           moe_check_shape(call, "weights", &args->weights, ids->ndim, ids->shape) &&
+           moe_check_output(call, "out", &args->out, MOE_EXPERT_IDS) &&
+           moe_check_ids_fit(call, "out", &args->out, args->capacity.shape[0]) &&
            moe_check_shape(call, "out", &args->out, ids->ndim, ids->shape) &&
            moe_check_overlap(call, ids, &args->out) &&
            moe_read_slots(call, "expert_ids", ids,

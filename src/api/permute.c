@@ -4,7 +4,7 @@ static bool check_inputs(moe_call *call, const moe_token_permute_args *args, moe
     const moe_tensor *ids = &args->expert_ids;
     if (!moe_check_input(call, "tokens", &args->tokens, MOE_ANY_DTYPE) ||
         !moe_check_ndim(call, "tokens", &args->tokens, 1, MOE_MAX_DIMS, "[T, ...]") ||
-        !moe_check_input(call, "expert_ids", ids, MOE_INDICES) ||
+        !moe_check_input(call, "expert_ids", ids, MOE_EXPERT_IDS) ||
         !moe_check_ndim(call, "expert_ids", ids, 1, 2, "[T, k] or [T]"))
         return false;
     slots->top_k = ids->ndim == 2 ? ids->shape[1] : 1;

@@ -28,7 +28,7 @@ static bool check(moe_call *call, const moe_project_args *args, moe_projection *
     const moe_tensor *x = &args->x, *ids = &args->expert_ids;
     if (!moe_check_weight(call, "weight.", &args->weight, MOE_WEIGHT_APPLIED, weight) ||
         !moe_check_precision(call, args->precision) || !moe_check_input(call, "x", x, MOE_FLOATS) ||
-        !moe_check_input(call, "expert_ids", ids, MOE_INDICES | MOE_OPTIONAL) ||
+        !moe_check_input(call, "expert_ids", ids, MOE_EXPERT_IDS | MOE_OPTIONAL) ||
         !moe_check_output(call, "out", &args->out, MOE_FLOATS))
         return false;
     if (x->ndim > 0 && x->shape[x->ndim - 1] != weight->first.k)

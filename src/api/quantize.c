@@ -1,7 +1,7 @@
 #include <float.h>
 
 #include "api/weight.h"
-#include "ops/floats.h"
+#include "ops/quantize_column.h"
 
 #define CHUNK 1024
 #define DEFAULT_DAMPING 0.3F
@@ -14,6 +14,8 @@ static bool check_values(moe_call *call, const char *name, const moe_tensor *t, 
     moe_tensor merged = moe_merge_axes(t);
     int64_t count = moe_element_count(t);
     for (int64_t first = 0; first < count; first += CHUNK) {
+        if (first % MOE_WEIGHTS_PER_TURN == 0 && !moe_goes_on(call))
+            return false;
         float values[CHUNK];
         int64_t n = moe_min(CHUNK, count - first);
         moe_load_floats(call->ctx->kernels, &merged, first, n, values);
@@ -65,6 +67,8 @@ static bool check_quantizer(moe_call *call, const moe_weight *weight) {
 
 static bool check(moe_call *call, const moe_quantize_args *args, moe_projection *weight) {
     const moe_tensor *importance = &args->importance, *hessian = &args->hessian;
+    call->interrupt = args->interrupt;
+    call->user = args->user;
     if (!moe_check_input(call, "source", &args->source, MOE_FLOATS) ||
         !check_statistics(call, args) || !check_quantizer(call, &args->weight) ||
         !moe_check_weight(call, "weight.", &args->weight, MOE_WEIGHT_QUANTIZED, weight))

@@ -6,8 +6,9 @@ static bool check_tensors(moe_call *call, const moe_route_args *args) {
            moe_check_ndim(call, "logits", logits, 2, 2, "[T, E]") &&
            moe_check_limit(call, "logits", logits->shape[1], MOE_MAX_EXPERTS, "experts") &&
            moe_check_input(call, "bias", &args->bias, MOE_FLOATS | MOE_OPTIONAL) &&
-           moe_check_shape(call, "bias", &args->bias, 1, &logits->shape[1]) &&
-           moe_check_output(call, "expert_ids", ids, MOE_INDICES) &&
+           moe_check_vector(call, "bias", &args->bias, logits->shape[1]) &&
+           moe_check_output(call, "expert_ids", ids, MOE_EXPERT_IDS) &&
+           moe_check_ids_fit(call, "expert_ids", ids, logits->shape[1]) &&
            moe_check_ndim(call, "expert_ids", ids, 2, 2, "[T, k]") &&
            moe_check_shape(call, "expert_ids", ids, MOE_SHAPE(logits->shape[0], ids->shape[1])) &&
            moe_check_slots(call, "expert_ids", ids) &&
@@ -38,7 +39,8 @@ static bool check_groups(moe_call *call, const moe_route_args *args) {
 static bool check(moe_call *call, const moe_route_args *args) {
     if (!isfinite(args->scale))
         return MOE_FAIL(call, MOE_ERR_ARGUMENT, "scale is %g, but must be finite", args->scale);
-    return moe_check_enum(call, "score", (int)args->score, MOE_SCORE_SIGMOID + 1, "moe_score") &&
+    return moe_check_enum(call, "score", (int)args->score, MOE_SCORE_SQRTSOFTPLUS + 1,
+                          "moe_score") &&
            check_tensors(call, args) && check_groups(call, args) &&
            moe_check_overlap(call, NULL, NULL);
 }

@@ -30,14 +30,26 @@ static bool find_top_k(moe_call *call, const moe_token_unpermute_args *args, moe
                     count, tokens);
 }
 
+/* The drivers get -1 for every entry that is skipped. */
+static bool read_rows(moe_call *call, const moe_token_unpermute_args *args, moe_slots *slots) {
+    const int64_t rows = args->permuted.shape[0], count = args->row_map.shape[0];
+    const bool cut = args->full_row_map && rows < count;
+    int32_t *map = moe_read_indices32(call, "row_map", &args->row_map,
+                                      cut ? moe_ids_into("row_map", count, "slots")
+                                          : moe_ids_into("permuted", rows, "rows"));
+    for (int64_t slot = 0; map && cut && slot < count; slot++)
+        map[slot] = map[slot] < rows ? map[slot] : -1;
+    slots->ids = map;
+    slots->count = count;
+    return map != NULL;
+}
+
 moe_status moe_token_unpermute(moe_context *ctx, const moe_token_unpermute_args *args) {
     moe_call call;
     moe_slots slots = {0};
     if (moe_call_begin(&call, ctx, __func__, args) && check_tensors(&call, args) &&
         find_top_k(&call, args, &slots) && moe_check_overlap(&call, NULL, NULL) &&
-        moe_read_slots(&call, "row_map", &args->row_map,
-                       moe_ids_into("permuted", args->permuted.shape[0], "rows"), &slots) &&
-        moe_element_count(&args->out) > 0)
+        read_rows(&call, args, &slots) && moe_element_count(&args->out) > 0)
         (ctx->reference ? moe_reference_unpermute : moe_run_unpermute)(&call, args, &slots);
     return moe_call_end(&call);
 }

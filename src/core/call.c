@@ -15,8 +15,15 @@ const char *moe_last_error(const moe_context *ctx) {
 
 const char *moe_status_name(moe_status status) {
     static const char *const names[] = {
-        "MOE_OK",        "MOE_ERR_ARGUMENT", "MOE_ERR_DTYPE",       "MOE_ERR_SHAPE",
-        "MOE_ERR_INDEX", "MOE_ERR_ALIAS",    "MOE_ERR_UNSUPPORTED", "MOE_ERR_MEMORY",
+        "MOE_OK",
+        "MOE_ERR_ARGUMENT",
+        "MOE_ERR_DTYPE",
+        "MOE_ERR_SHAPE",
+        "MOE_ERR_INDEX",
+        "MOE_ERR_ALIAS",
+        "MOE_ERR_UNSUPPORTED",
+        "MOE_ERR_MEMORY",
+        "MOE_ERR_INTERRUPTED",
     };
     return (unsigned)status < MOE_COUNT_OF(names) ? names[status] : "unknown status";
 }
@@ -27,6 +34,7 @@ void moe_call_open(moe_call *call, moe_context *ctx, const char *op) {
     call->scope = "";
     call->status = MOE_OK;
     call->host_mode = moe_fp_enter();
+    call->interrupt = NULL;
     call->operand_count = 0;
     message_of(ctx)[0] = '\0';
 }
@@ -52,6 +60,12 @@ void moe_record(moe_call *call, moe_status status, const char *format, ...) {
     vsnprintf(message + used, MOE_MESSAGE_SIZE - used, format, values);
     va_end(values);
     call->status = status;
+}
+
+bool moe_goes_on(moe_call *call) {
+    if (call->status == MOE_OK && call->interrupt && call->interrupt(call->user))
+        moe_record(call, MOE_ERR_INTERRUPTED, "interrupted");
+    return call->status == MOE_OK;
 }
 
 static void *take(moe_call *call, int64_t count, int64_t size, bool workspace) {

@@ -25,6 +25,8 @@ typedef struct moe_call {
     const char *scope; /* what a message puts before a field's name, such as "down." */
     moe_status status;
     moe_fp_mode host_mode;
+    bool (*interrupt)(void *user); /* optional */
+    void *user;
     int operand_count;
     moe_operand operands[MOE_MAX_OPERANDS];
 } moe_call;
@@ -43,6 +45,9 @@ __attribute__((format(printf, 3, 4), cold)) void moe_record(moe_call *call, moe_
 
 /* moe_record, as an expression that is false. */
 #define MOE_FAIL(call, ...) (moe_record(call, __VA_ARGS__), false)
+
+/* False if the call has failed, or its caller wants it stopped. */
+bool moe_goes_on(moe_call *call);
 
 /* Memory until the call ends. An op takes all that it needs before its first write. */
 void *moe_scratch(moe_call *call, int64_t count, int64_t size);

@@ -171,6 +171,11 @@ bool moe_check_shape(moe_call *call, const char *name, const moe_tensor *t, int 
     return equal || !moe_present(t) || fail_shape(call, name, t, moe_list_text(ndim, shape).chars);
 }
 
+bool moe_check_vector(moe_call *call, const char *name, const moe_tensor *t, int64_t length) {
+    return (moe_is_vector(t) && moe_element_count(t) == length) ||
+           moe_check_shape(call, name, t, 1, &length);
+}
+
 bool moe_check_same_dtype(moe_call *call, const char *name, const moe_tensor *t,
                           const char *other_name, const moe_tensor *other) {
     return t->dtype == other->dtype ||

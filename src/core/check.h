@@ -20,6 +20,9 @@ bool moe_check_ndim(moe_call *call, const char *name, const moe_tensor *t, int l
 bool moe_check_shape(moe_call *call, const char *name, const moe_tensor *t, int ndim,
                      const int64_t *shape);
 
+/* That it is [length], or that with more axes of length 1, as checkpoints store some vectors. */
+bool moe_check_vector(moe_call *call, const char *name, const moe_tensor *t, int64_t length);
+
 /* The ndim and shape arguments of moe_check_shape, from a list of lengths. */
 #define MOE_SHAPE(...)                                                                             \
     MOE_COUNT_OF(((const int64_t[]){__VA_ARGS__})), ((const int64_t[]){__VA_ARGS__})

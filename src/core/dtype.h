@@ -16,6 +16,7 @@ typedef uint32_t moe_dtypes;
 #define MOE_FLOATS (MOE_ONLY(MOE_F32) | MOE_ONLY(MOE_F16) | MOE_ONLY(MOE_BF16))
 #define MOE_FP8S (MOE_ONLY(MOE_F8_E4M3) | MOE_ONLY(MOE_F8_E5M2))
 #define MOE_INDICES (MOE_ONLY(MOE_I32) | MOE_ONLY(MOE_I64))
+#define MOE_EXPERT_IDS (MOE_ONLY(MOE_I16) | MOE_INDICES)
 #define MOE_ANY_DTYPE (MOE_ONLY(MOE_DTYPE_COUNT) - 2)
 /* Added to a set, it makes the tensor optional. */
 #define MOE_OPTIONAL MOE_ONLY(MOE_NONE)
@@ -130,14 +131,18 @@ MOE_INLINE void moe_store_float(moe_dtype dtype, void *data, int64_t i, float va
     }
 }
 
-/* Element i of an array of I32 or I64. */
+/* Element i of an array of I16, I32 or I64. */
 MOE_INLINE int64_t moe_load_index(moe_dtype dtype, const void *data, int64_t i) {
+    if (dtype == MOE_I16)
+        return ((const int16_t *)data)[i];
     return dtype == MOE_I32 ? ((const int32_t *)data)[i] : ((const int64_t *)data)[i];
 }
 
 MOE_INLINE void moe_store_index(moe_dtype dtype, void *data, int64_t i, int64_t value) {
     if (dtype == MOE_I32)
         ((int32_t *)data)[i] = (int32_t)value;
+    else if (dtype == MOE_I16)
+        ((int16_t *)data)[i] = (int16_t)value;
     else
         ((int64_t *)data)[i] = value;
 }

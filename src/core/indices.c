@@ -43,6 +43,8 @@ static bool copy_chunk(const read_job *job, int64_t first, const void *from, int
     if (job->copy_dtype == MOE_I64)
         return copy_any(job, MOE_I64, (int64_t *)job->copy + first, job->source.dtype, from, n);
     int32_t *to = (int32_t *)job->copy + first;
+    if (job->source.dtype == MOE_I16)
+        return copy_any(job, MOE_I32, to, MOE_I16, from, n);
     return job->source.dtype == MOE_I32 ? copy_32_to_32(job, to, from, n)
                                         : copy_any(job, MOE_I32, to, MOE_I64, from, n);
 }
@@ -53,6 +55,7 @@ static void read_task(void *data, int64_t task, int32_t worker) {
     moe_range range = moe_split(job->count, job->tasks, task);
     for (int64_t first = range.begin; first < range.end; first += CHUNK) {
         union {
+            int16_t shortest[CHUNK];
             int32_t narrow[CHUNK];
             int64_t wide[CHUNK];
         } buffer;
@@ -129,6 +132,9 @@ static void write_task(void *data, int64_t task, int32_t worker) {
                 wide[i] = job->values[first + i];
             moe_scatter(target, first, n, wide);
         }
+    } else if (target->dtype == MOE_I16) {
+        for (int64_t i = range.begin; i < filled; i++)
+            moe_store_index(MOE_I16, target->data, moe_offset(target, i), job->values[i]);
     } else if (filled > range.begin) {
         moe_scatter(target, range.begin, filled - range.begin, job->values + range.begin);
     }

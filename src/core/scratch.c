@@ -1,6 +1,7 @@
 #include "core/scratch.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #define HUGE_PAGE ((int64_t)2 << 20)
@@ -47,6 +48,8 @@ void *moe_scratch_take(moe_scratch_pool *pool, const moe_allocator *allocator, i
     int index = workspace ? 0 : ++pool->requests;
     if (bytes <= MOE_SCRATCH_ARENA_BYTES - pool->arena_used)
         return pool->arena + moe_reserve(&pool->arena_used, bytes, 1);
+    if (bytes <= pool->reserved.bytes - pool->reserved_used)
+        return (char *)pool->reserved.memory + moe_reserve(&pool->reserved_used, bytes, 1);
     if (index >= MOE_SCRATCH_BUFFERS)
         return NULL;
     if (pool->buffers[index].bytes < bytes) {
@@ -57,7 +60,30 @@ void *moe_scratch_take(moe_scratch_pool *pool, const moe_allocator *allocator, i
     return pool->buffers[index].memory;
 }
 
+bool moe_scratch_reserve(moe_scratch_pool *pool, const moe_allocator *allocator, int64_t bytes) {
+    if (bytes <= pool->reserved.bytes)
+        return true;
+    void *memory = moe_allocate(allocator, bytes);
+    if (!memory)
+        return false;
+    moe_scratch_free(pool, allocator);
+    pool->reserved.bytes = moe_round_up(bytes, MOE_CACHE_LINE);
+    /* Written, so that the system hands over the pages now. */
+    pool->reserved.memory = memset(memory, 0xff, (size_t)pool->reserved.bytes);
+    return true;
+}
+
+int64_t moe_scratch_held(const moe_scratch_pool *pool) {
+    int64_t bytes = pool->reserved.bytes;
+    for (int i = 0; i < MOE_SCRATCH_BUFFERS; i++)
+        bytes += pool->buffers[i].bytes;
+    return bytes;
+}
+
 void moe_scratch_free(moe_scratch_pool *pool, const moe_allocator *allocator) {
     for (int i = 0; i < MOE_SCRATCH_BUFFERS; i++)
         moe_release(allocator, pool->buffers[i].memory);
+    moe_release(allocator, pool->reserved.memory);
+    memset(pool->buffers, 0, sizeof pool->buffers);
+    memset(&pool->reserved, 0, sizeof pool->reserved);
 }

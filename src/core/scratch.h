@@ -25,28 +25,35 @@ void moe_release(const moe_allocator *allocator, void *memory);
 #define MOE_SCRATCH_BUFFERS 16
 
 /* A call's small requests come from the arena, so that it allocates nothing even the first time.
- * Beyond that, its nth request gets buffer n, which grows to fit. Buffer 0 is the workspace: all
- * ops put their one large request there, so that the context keeps only the largest. */
+ * Larger ones come from what the host has reserved. Beyond that, its nth request gets buffer n,
+ * which grows to fit. Buffer 0 is the workspace: all ops put their one large request there, so that
+ * the context keeps only the largest. */
 typedef struct moe_scratch_pool {
     struct {
         void *memory;
         int64_t bytes;
-    } buffers[MOE_SCRATCH_BUFFERS];
+    } buffers[MOE_SCRATCH_BUFFERS], reserved;
     int requests;
-    int64_t arena_used;
+    int64_t arena_used, reserved_used;
     _Alignas(MOE_CACHE_LINE) char arena[MOE_SCRATCH_ARENA_BYTES];
 } moe_scratch_pool;
 
 /* Takes back everything that was handed out. */
 static inline void moe_scratch_reset(moe_scratch_pool *pool) {
     pool->requests = 0;
-    pool->arena_used = 0;
+    pool->arena_used = pool->reserved_used = 0;
 }
 
 /* Aligned to a cache line; NULL on failure. */
 void *moe_scratch_take(moe_scratch_pool *pool, const moe_allocator *allocator, int64_t bytes,
                        bool workspace);
 
+/* False, with nothing changed, if the allocator refuses. */
+bool moe_scratch_reserve(moe_scratch_pool *pool, const moe_allocator *allocator, int64_t bytes);
+
+int64_t moe_scratch_held(const moe_scratch_pool *pool);
+
+/* The pool can be used again. */
 void moe_scratch_free(moe_scratch_pool *pool, const moe_allocator *allocator);
 
 /* Lays buffers out in one allocation: adds one to *total, and returns its offset. */

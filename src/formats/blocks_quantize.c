@@ -66,8 +66,42 @@ static float choose_scale(const moe_scaled_block *kind, const float *values, con
     return within_f16(best);
 }
 
+/* Values that f16 holds must decode to such values. `steps` is the largest that they round to. */
+static float decoding_within_f16(float scale, float largest, float steps) {
+    if (largest > LARGEST_F16 || fabsf(scale) * steps <= LARGEST_F16)
+        return scale;
+    const uint32_t f16_bits = ~(uint32_t)0 << 13; /* so that it is rounded down */
+    return copysignf(moe_bits_float(moe_float_bits(LARGEST_F16 / steps) & f16_bits), scale);
+}
+
+static float largest_of(const float *values) {
+    float largest = 0;
+    for (int i = 0; i < BLOCK; i++)
+        largest = fabsf(values[i]) > largest ? fabsf(values[i]) : largest;
+    return largest;
+}
+
 static uint8_t *factor_at(const moe_quantize_column *job, int64_t input) {
     return &job->chunks[input / MOE_CHUNK].factors[MOE_SCALE][input % MOE_CHUNK / BLOCK * 2];
+}
+
+static void store_scale(const moe_quantize_column *job, int64_t input, float scale) {
+    const uint32_t half = moe_narrow(MOE_MINIFLOAT_F16, scale);
+    factor_at(job, input)[0] = (uint8_t)half;
+    factor_at(job, input)[1] = (uint8_t)(half >> 8);
+}
+
+/* Stores the block's integers, and returns its scale, which it may have lowered. */
+static float store_codes(const moe_quantize_column *job, int64_t input, const float *rounded,
+                         float scale) {
+    const int zero = moe_packings[job->matrix->packing].zero;
+    uint8_t *codes = &job->chunks[input / MOE_CHUNK].codes[input % MOE_CHUNK];
+    for (int i = 0; i < BLOCK; i++)
+        codes[i] = (uint8_t)((int)rounded[i] + zero);
+    if (fabsf(scale) * -INT8_MIN > LARGEST_F16)
+        scale = decoding_within_f16(scale, largest_of(job->values + input), largest_of(rounded));
+    store_scale(job, input, scale);
+    return scale;
 }
 
 void moe_fit_blocks(const moe_quantize_column *job, moe_scaled_block kind) {
@@ -76,21 +110,16 @@ void moe_fit_blocks(const moe_quantize_column *job, moe_scaled_block kind) {
         ones[i] = 1;
     for (int64_t input = 0; input < job->matrix->k; input += BLOCK) {
         const float *weights = job->importance ? job->importance + input : ones;
-        uint32_t scale =
-            moe_narrow(MOE_MINIFLOAT_F16, choose_scale(&kind, job->values + input, weights));
-        factor_at(job, input)[0] = (uint8_t)scale;
-        factor_at(job, input)[1] = (uint8_t)(scale >> 8);
+        store_scale(job, input, choose_scale(&kind, job->values + input, weights));
     }
 }
 
 void moe_round_blocks(const moe_quantize_column *job, moe_scaled_block kind, moe_range inputs) {
-    int zero = moe_packings[job->matrix->packing].zero;
     for (int64_t input = inputs.begin; input < inputs.end; input += BLOCK) {
         float rounded[BLOCK];
-        uint8_t *codes = &job->chunks[input / MOE_CHUNK].codes[input % MOE_CHUNK];
-        round_block(&kind, job->values + input, moe_f16_at(factor_at(job, input)), rounded);
-        for (int i = 0; i < BLOCK; i++)
-            codes[i] = (uint8_t)((int)rounded[i] + zero);
+        const float scale = moe_f16_at(factor_at(job, input));
+        round_block(&kind, job->values + input, scale, rounded);
+        store_codes(job, input, rounded, scale);
     }
 }
 
@@ -144,29 +173,25 @@ void moe_round_fed_block(const moe_quantize_column *job, moe_scaled_block kind,
     const float *values = job->values + group->first;
     float extreme = 0, scales[FED_TRIES + 4], losses[FED_TRIES + 4];
     moe_four rounded[FED_TRIES / 4 + 1][BLOCK];
-    uint32_t halves[FED_TRIES + 4];
     for (int i = 0; i < BLOCK; i++)
         extreme = fabsf(targets[i]) > fabsf(extreme) ? targets[i] : extreme;
     for (int t = 0; t < FED_TRIES; t++)
         scales[t] = extreme / ((float)kind.least + FED_STEP * (FED_TRIES / 2.0F - 1 - (float)t));
     const int tries =
         FED_TRIES + suit_heaviest(group, targets, extreme / (float)kind.least, scales + FED_TRIES);
-    for (int t = 0; t < tries; t++) {
-        halves[t] = moe_narrow(MOE_MINIFLOAT_F16, within_f16(scales[t]));
-        scales[t] = moe_widen(MOE_MINIFLOAT_F16, halves[t]);
-    }
+    for (int t = 0; t < tries; t++)
+        scales[t] =
+            moe_widen(MOE_MINIFLOAT_F16, moe_narrow(MOE_MINIFLOAT_F16, within_f16(scales[t])));
     for (int t = 0; t < tries; t += 4)
         moe_store_four(losses + t, round_side_by_side(&kind, group, values, targets,
                                                       moe_load_four(scales + t), rounded[t / 4]));
     int best = 0;
     for (int t = 1; t < tries; t++)
         best = losses[t] < losses[best] ? t : best;
-    factor_at(job, group->first)[0] = (uint8_t)halves[best];
-    factor_at(job, group->first)[1] = (uint8_t)(halves[best] >> 8);
-    uint8_t *codes = &job->chunks[group->first / MOE_CHUNK].codes[group->first % MOE_CHUNK];
-    for (int i = 0; i < BLOCK; i++) {
-        const float q = rounded[best / 4][i][best % 4];
-        codes[i] = (uint8_t)((int)q + moe_packings[job->matrix->packing].zero);
-        errors[i] = values[i] - q * scales[best];
-    }
+    float chosen[BLOCK];
+    for (int i = 0; i < BLOCK; i++)
+        chosen[i] = rounded[best / 4][i][best % 4];
+    const float scale = store_codes(job, group->first, chosen, scales[best]);
+    for (int i = 0; i < BLOCK; i++)
+        errors[i] = values[i] - chosen[i] * scale;
 }

@@ -67,6 +67,9 @@ typedef struct moe_quantizer {
     void (*refit)(const moe_quantize_column *job);
 
     const moe_feedback *feedback;
+
+    /* Optional: the last step before a column is written, with or without feedback. */
+    void (*finish)(const moe_quantize_column *job);
 } moe_quantizer;
 
 /* For blocks of an f16 scale and 32 integers from `least`, which is negative, to `most`. */

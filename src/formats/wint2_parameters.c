@@ -4,6 +4,9 @@
 
 #define GROUP MOE_WINT2_GROUP
 
+#define LARGEST_F16 65504.0F
+#define LARGEST_STEPS (32 * MOE_LAST_NIBBLE)
+
 /* The step that suits weights of unit variance. */
 #define UNIT_STEP 0.061
 
@@ -29,7 +32,7 @@ double moe_ideal_step(const float *values) {
 
 float moe_store_super_scale(const moe_quantize_column *job, double scale) {
     const moe_plane *plane = &job->matrix->parts[MOE_PART_SUPER_SCALE];
-    double largest = plane->dtype == MOE_F16 ? 65504 : FLT_MAX / 512;
+    double largest = plane->dtype == MOE_F16 ? LARGEST_F16 : FLT_MAX / 512;
     double least = plane->dtype == MOE_F16    ? 0x1p-24
                    : plane->dtype == MOE_BF16 ? 0x1p-133
                                               : 0x1p-149;
@@ -43,6 +46,27 @@ float moe_choose_super_scale(const moe_quantize_column *job) {
     for (int64_t input = 0; input < job->matrix->k; input += GROUP)
         widest = fmax(widest, moe_ideal_step(job->values + input));
     return moe_store_super_scale(job, widest / TOP_NIBBLE);
+}
+
+void moe_stay_within_f16(const moe_quantize_column *job) {
+    const moe_plane *parts = job->matrix->parts;
+    const float scale = moe_plane_float(&parts[MOE_PART_SUPER_SCALE], job->column);
+    if (scale * LARGEST_STEPS <= LARGEST_F16)
+        return;
+    const uint32_t slope =
+        (uint32_t)(256 * moe_plane_float(&parts[MOE_PART_CODE_SCALE], job->column));
+    const uint32_t first = (uint32_t)(moe_plane_float(&parts[MOE_PART_CODE_ZP], job->column) + 1);
+    float largest = 0, steps = 0;
+    for (int64_t i = 0; i < job->matrix->k; i++) {
+        const moe_unpacked *chunk = &job->chunks[i / MOE_CHUNK];
+        const uint32_t code = (chunk->codes[i % MOE_CHUNK / 4] * slope >> 8) + first;
+        const float nibble = chunk->multipliers[MOE_SCALE][i % MOE_CHUNK / GROUP];
+        largest = fmaxf(largest, fabsf(job->values[i]));
+        steps = fmaxf(steps, nibble * fabsf((float)moe_wint2_window(code, (int)(i % 4))));
+    }
+    /* With room for the super scale's own rounding, which is at most that of bf16. */
+    if (largest <= LARGEST_F16 && scale * steps > LARGEST_F16)
+        moe_store_super_scale(job, LARGEST_F16 / steps * (1 - 0x1p-8));
 }
 
 static void store_parameter(const moe_quantize_column *job, moe_part part, float value) {

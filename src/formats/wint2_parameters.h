@@ -38,6 +38,9 @@ float moe_store_super_scale(const moe_quantize_column *job, double scale);
 /* The same for the one that suits the column's widest group. */
 float moe_choose_super_scale(const moe_quantize_column *job);
 
+/* Lowers the super scale if values that f16 holds could decode past its range. */
+void moe_stay_within_f16(const moe_quantize_column *job);
+
 extern const moe_feedback moe_wint2_feedback;
 
 #endif

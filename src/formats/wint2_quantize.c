@@ -131,4 +131,5 @@ static void refit(const moe_quantize_column *job) {
         moe_store_super_scale(job, s->super_scale * s->cross / (-2 * s->norm));
 }
 
-const moe_quantizer moe_wint2_quantizer = {fit, round_codes, refit, &moe_wint2_feedback};
+const moe_quantizer moe_wint2_quantizer = {fit, round_codes, refit, &moe_wint2_feedback,
+                                           moe_stay_within_f16};

@@ -46,6 +46,16 @@ static const moe_int8_encoding moe_int8_encodings[] = {
     {.group = 64, .zero = 32, .max_weight = 32},
 };
 
+static inline bool moe_is_int8(moe_encoding encoding) {
+    return encoding <= MOE_ENCODING_INT8_FOR_WINT2;
+}
+
+/* Of a unit's magnitudes: the largest, and the sum of the squares of those below it over MOE_UNIT
+ * - 1. */
+typedef struct moe_unit_level {
+    float largest, others;
+} moe_unit_level;
+
 typedef struct moe_encoder {
     /* n is a whole number of units and of groups. A row's last unit is padded with zeros. */
     void (*encode)(void *to, const float *from, int64_t n);

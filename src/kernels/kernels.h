@@ -34,6 +34,7 @@ typedef struct moe_weighted_rows {
     const void *rows[MOE_MAX_ADDED_ROWS], *upcoming[MOE_MAX_ADDED_ROWS];
     float weights[MOE_MAX_ADDED_ROWS];
     int64_t count;
+    bool streams; /* The sum will not be read soon. */
 } moe_weighted_rows;
 
 typedef struct moe_kernels {
@@ -60,6 +61,9 @@ typedef struct moe_kernels {
     moe_kv_kernels kv;
 
     moe_encoder encoders[MOE_ENCODING_COUNT];
+
+    /* A backend with int8 encodings has this. n is a whole number of units. */
+    void (*measure_units)(moe_unit_level *to, const float *from, int64_t n);
 
     /* An entry without `run` is served by its format's decoder and the F32 entry. */
     moe_matmul matmul[MOE_PRECISION_COUNT][MOE_LAYOUT_COUNT];

@@ -25,8 +25,9 @@ typedef struct moe_kv_kernels {
     void (*normalize)(moe_dtype dtype, void *y, moe_floats x, float factor, moe_floats gamma,
                       int64_t n);
 
-    /* y = rope(x), for an even n. y is apart from x. */
-    void (*rope)(moe_rope_style style, float *y, const float *x, const float *cos, const float *sin,
+    /* y = rope(x), for an even n. y is apart from x, and of its dtype. cos and sin are both of that
+     * dtype, or both F32. */
+    void (*rope)(moe_rope_style style, void *y, moe_floats x, moe_floats cos, moe_floats sin,
                  int64_t n);
 
     /* to = y * scale + offset as I8 or fp8, to nearest even and saturated. NaN is 0 in I8. */

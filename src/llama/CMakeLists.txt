@@ -17,7 +17,7 @@ target_link_libraries(ggml-moeops PRIVATE m Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(ggml-moeops PRIVATE
   LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 # The matcher compares with infinity.
-target_compile_options(ggml-moeops PRIVATE -fno-fast-math)
+target_compile_options(ggml-moeops PRIVATE ${strict_math})
 
 add_executable(moeops-llama launcher.c)
 add_dependencies(moeops-llama ggml-moeops)

@@ -83,9 +83,10 @@ static void solve_task(void *data, int64_t task, int32_t worker) {
     }
 }
 
-bool moe_cholesky(const moe_context *ctx, moe_square a, double least) {
+bool moe_cholesky(moe_call *call, moe_square a, double least) {
+    const moe_context *ctx = call->ctx;
     for (int64_t first = 0; first < a.n; first += PANEL) {
-        if (!factor_top(a, first, least))
+        if (!moe_goes_on(call) || !factor_top(a, first, least))
             return false;
         const int64_t tiles = (a.n - first - PANEL) / TILE_ROWS;
         panel_job job = {a, first, moe_task_count(ctx, tiles, (first + PANEL) * PANEL * TILE_ROWS)};

@@ -1,7 +1,7 @@
 #ifndef MOE_OPS_CHOLESKY_H
 #define MOE_OPS_CHOLESKY_H
 
-#include "core/context.h"
+#include "core/call.h"
 
 typedef struct moe_square {
     double *values;
@@ -13,7 +13,8 @@ static inline double *moe_row_of(moe_square a, int64_t row) {
 }
 
 /* Replaces the lower triangle by L, where A = L L^T, with the same bits on any number of threads.
- * n is a multiple of 32. Gives up at a pivot that is not above `least`. */
-bool moe_cholesky(const moe_context *ctx, moe_square a, double least);
+ * n is a multiple of 32. Gives up at a pivot that is not above `least`, or if the call is
+ * interrupted. */
+bool moe_cholesky(moe_call *call, moe_square a, double least);
 
 #endif

@@ -9,12 +9,16 @@
 
 void moe_encoded_lay_out(moe_encoded *encoded, int64_t length, bool holds_each) {
     int64_t row_bytes = 0;
+    if (encoded->outlier_limit > 0) {
+        moe_reserve(&row_bytes, moe_row_levels_bytes(length), 1);
+        holds_each = true;
+    }
     for (int encoding = 0; encoding < MOE_ENCODING_COUNT; encoding++) {
         if (!encoded->has[encoding])
             continue;
         int64_t end = holds_each ? row_bytes : 0;
         encoded->offsets[encoding] =
-            moe_reserve(&end, moe_encoded_bytes(&encoded->encoders[encoding], length), 1);
+            moe_reserve(&end, moe_encoded_bytes(&encoded->kernels->encoders[encoding], length), 1);
         row_bytes = moe_max(row_bytes, end);
     }
     /* An odd number of cache lines, which spreads any set of rows over the cache. */
@@ -23,7 +27,7 @@ void moe_encoded_lay_out(moe_encoded *encoded, int64_t length, bool holds_each) 
 
 void moe_encode_part(const moe_encoded *encoded, moe_encoding encoding, int64_t row, int64_t first,
                      float *values, int64_t n) {
-    const moe_encoder *encoder = &encoded->encoders[encoding];
+    const moe_encoder *encoder = &encoded->kernels->encoders[encoding];
     int64_t padded = moe_round_up(n, MOE_UNIT);
     for (int64_t i = n; i < padded; i++)
         values[i] = 0;
@@ -43,7 +47,8 @@ static void encode_task(void *data, int64_t task, int32_t worker) {
     const encode_job *job = data;
     _Alignas(MOE_CACHE_LINE) float values[PART];
     moe_range rows = moe_split(job->count, job->tasks, task);
-    for (int64_t row = rows.begin; row < rows.end; row++)
+    const float outlier_limit = job->encoded->outlier_limit;
+    for (int64_t row = rows.begin; row < rows.end; row++) {
         for (int64_t first = 0; first < job->length; first += PART) {
             int64_t n = moe_min(PART, job->length - first);
             moe_load_floats(job->kernels, job->x.tensor, moe_position_of(&job->x, row) + first, n,
@@ -52,7 +57,12 @@ static void encode_task(void *data, int64_t task, int32_t worker) {
             for (int encoding = 0; encoding < MOE_ENCODING_COUNT; encoding++)
                 if (job->encoded->has[encoding])
                     moe_encode_part(job->encoded, (moe_encoding)encoding, row, first, values, n);
+            if (outlier_limit > 0)
+                moe_measure_part(job->encoded, row, first, values, n);
         }
+        if (outlier_limit > 0)
+            moe_judge_row(moe_levels_of(job->encoded, row), job->length, outlier_limit);
+    }
 }
 
 void moe_encode_rows(const moe_context *ctx, const moe_encoded *encoded, moe_row_list x,

@@ -51,7 +51,8 @@ bool moe_run_expert_ffn(moe_call *call, const moe_expert_ffn_args *args,
     int64_t piece = moe_min(ctx->piece_bytes / (ffn.inputs.stride + ffn.hidden.stride),
                             (int64_t)ctx->threads * ROWS_PER_THREAD);
     piece = moe_clamp(piece, 1, groups->rows);
-    int32_t *rows = moe_ffn_allocate(&ffn, call, piece, piece, piece * (int64_t)sizeof *rows);
+    int32_t *rows = moe_ffn_allocate(
+        &ffn, call, moe_ffn_lay_out(&ffn, piece, piece, piece * (int64_t)sizeof *rows));
     if (!rows)
         return false;
 

@@ -1,11 +1,15 @@
 #include "ops/ffn.h"
 
+#include <stdatomic.h>
+
 void moe_ffn_plan(moe_ffn *ffn, const moe_context *ctx, const moe_experts *experts,
                   moe_precision precision) {
     ffn->experts = experts;
     moe_projector_init(&ffn->projector, ctx, precision);
-    ffn->inputs = moe_projector_admit(&ffn->projector, &experts->input_layouts, experts->hidden);
-    ffn->hidden = moe_projector_admit(&ffn->projector, &experts->down_layouts, experts->max_width);
+    ffn->inputs = moe_projector_admit(&ffn->projector, &experts->input_layouts, experts->hidden,
+                                      MOE_MOST_FOR_GATE_AND_UP);
+    ffn->hidden = moe_projector_admit(&ffn->projector, &experts->down_layouts, experts->max_width,
+                                      MOE_MOST_FOR_ONE_PRODUCT);
     ffn->inputs.rotation = moe_rotation_ahead(&experts->banks[0].projections[MOE_UP]);
     ffn->projector.schedule.cut =
         moe_max(ffn->projector.schedule.cut, experts->widest_down_rotation);
@@ -13,19 +17,23 @@ void moe_ffn_plan(moe_ffn *ffn, const moe_context *ctx, const moe_experts *exper
     moe_encoded_lay_out(&ffn->hidden, experts->max_width, false);
 }
 
-void *moe_ffn_allocate(moe_ffn *ffn, moe_call *call, int64_t inputs, int64_t rows,
-                       int64_t extra_bytes) {
-    int64_t total = moe_projector_bytes(&ffn->projector, rows, ffn->experts->count);
-    int64_t encoded = moe_reserve(&total, inputs, ffn->inputs.stride);
-    int64_t hidden = moe_reserve(&total, rows, ffn->hidden.stride);
-    int64_t extra = moe_reserve(&total, extra_bytes, 1);
-    char *memory = moe_workspace(call, total, 1);
+moe_ffn_memory moe_ffn_lay_out(const moe_ffn *ffn, int64_t inputs, int64_t rows,
+                               int64_t extra_bytes) {
+    moe_ffn_memory at = {.total = moe_projector_bytes(&ffn->projector, rows, ffn->experts->count)};
+    at.inputs = moe_reserve(&at.total, inputs, ffn->inputs.stride);
+    at.hidden = moe_reserve(&at.total, rows, ffn->hidden.stride);
+    at.extra = moe_reserve(&at.total, extra_bytes, 1);
+    return at;
+}
+
+void *moe_ffn_allocate(moe_ffn *ffn, moe_call *call, moe_ffn_memory at) {
+    char *memory = moe_workspace(call, at.total, 1);
     if (!memory)
         return NULL;
     moe_projector_place(&ffn->projector, memory);
-    ffn->inputs.rows = memory + encoded;
-    ffn->hidden.rows = memory + hidden;
-    return memory + extra;
+    ffn->inputs.rows = memory + at.inputs;
+    ffn->hidden.rows = memory + at.hidden;
+    return memory + at.extra;
 }
 
 void moe_ffn_add(moe_ffn *ffn, int64_t expert, int64_t rows) {
@@ -47,13 +55,25 @@ static moe_slab project_inputs(const activate_job *job, moe_role role, const moe
     return moe_project_slab(&job->ffn->projector, product, segment, columns, worker);
 }
 
+/* The task that completes a segment's rows judges them. */
+static void judge_if_whole(const moe_ffn *ffn, const moe_segment *segment, int64_t columns) {
+    moe_segment *segments = ffn->projector.schedule.segments;
+    const int64_t width = segment->projections[MOE_DOWN].first.k;
+    if (atomic_fetch_add(&segments[segment - segments].activated, columns) + columns < width)
+        return;
+    for (int64_t r = 0; r < segment->rows; r++)
+        moe_judge_row(moe_levels_of(&ffn->hidden, segment->first_row + r), width,
+                      ffn->hidden.outlier_limit);
+}
+
 static void activate_columns(const void *data, const moe_segment *segment, moe_range columns,
                              int32_t worker) {
     const activate_job *job = data;
     const moe_ffn *ffn = job->ffn;
     const moe_kernels *kernels = ffn->projector.schedule.ctx->kernels;
     const moe_projection *down = &segment->projections[MOE_DOWN];
-    const moe_encoding encoding = moe_encoding_for(&ffn->projector, moe_row_layout(down));
+    const moe_layout layout = moe_row_layout(down);
+    const moe_encoding encoding = moe_encoding_for(kernels, ffn->projector.precision, layout);
     const moe_rotation rotation = moe_rotation_ahead(down);
     while (columns.begin < columns.end) {
         bool gated = moe_is_gated(ffn->experts);
@@ -64,9 +84,17 @@ static void activate_columns(const void *data, const moe_segment *segment, moe_r
             float *values = up.values + r * up.stride;
             kernels->activate(&ffn->experts->activation, gate.values + r * gate.stride, values, n);
             moe_rotate(&rotation, columns.begin, values, n);
-            moe_encode_part(&ffn->hidden, encoding, segment->first_row + r, columns.begin, values,
-                            n);
+            const int64_t row = segment->first_row + r;
+            moe_encode_part(&ffn->hidden, encoding, row, columns.begin, values, n);
+            if (ffn->hidden.outlier_limit > 0)
+                moe_measure_part(&ffn->hidden, row, columns.begin, values, n);
+            if (moe_is_int8(encoding))
+                moe_encode_part(&ffn->hidden,
+                                moe_encoding_for(kernels, MOE_PRECISION_EXACT, layout), row,
+                                columns.begin, values, n);
         }
+        if (ffn->hidden.outlier_limit > 0)
+            judge_if_whole(ffn, segment, n);
         columns.begin = up.columns.end;
     }
 }

@@ -20,10 +20,17 @@ typedef struct moe_ffn {
 void moe_ffn_plan(moe_ffn *ffn, const moe_context *ctx, const moe_experts *experts,
                   moe_precision precision);
 
-/* Takes the workspace for pieces of so many inputs and rows. Returns `extra_bytes` of it for the
- * caller, or NULL. */
-void *moe_ffn_allocate(moe_ffn *ffn, moe_call *call, int64_t inputs, int64_t rows,
-                       int64_t extra_bytes);
+/* Offsets in the workspace, and its size. */
+typedef struct moe_ffn_memory {
+    int64_t inputs, hidden, extra, total;
+} moe_ffn_memory;
+
+/* For pieces of so many inputs and rows, with `extra_bytes` for the caller. */
+moe_ffn_memory moe_ffn_lay_out(const moe_ffn *ffn, int64_t inputs, int64_t rows,
+                               int64_t extra_bytes);
+
+/* Takes the workspace. Returns the caller's part of it, or NULL. */
+void *moe_ffn_allocate(moe_ffn *ffn, moe_call *call, moe_ffn_memory at);
 
 /* Gives the next rows to an expert. */
 void moe_ffn_add(moe_ffn *ffn, int64_t expert, int64_t rows);

@@ -141,16 +141,16 @@ static void split(moe_square r, double unit, const moe_hessian_factors *factors)
     }
 }
 
-void moe_factor(const moe_context *ctx, const moe_tensor *hessian, double damping,
+void moe_factor(moe_call *call, const moe_tensor *hessian, double damping,
                 const moe_rotation *rotation, const moe_hessian_factors *factors) {
     const moe_square a = {factors->work, factors->k, factors->k + MOE_FACTOR_PADDING};
     /* No pivot is less than the damping unless the Hessian is indefinite. Its entries are at most
      * 1, so none is once the damping passes 2 K. */
-    for (int raised = 0;; raised++) {
+    for (int raised = 0; moe_goes_on(call); raised++) {
         const double added = pow(10, raised) * load(hessian, damping, rotation, a);
         for (int64_t i = 0; i < a.n; i++)
             moe_row_of(a, i)[i] += added;
-        if (moe_cholesky(ctx, a, added / 2)) {
+        if (moe_cholesky(call, a, added / 2)) {
             split(a, added, factors);
             return;
         }

@@ -2,7 +2,7 @@
 #ifndef MOE_OPS_HESSIAN_H
 #define MOE_OPS_HESSIAN_H
 
-#include "core/context.h"
+#include "core/call.h"
 #include "core/rotation.h"
 #include "core/tensor.h"
 
@@ -24,8 +24,8 @@ typedef struct moe_hessian_factors {
 double moe_damping_of(double damping, double *values, int64_t n);
 
 /* Reads the lower triangle of a finite F32 or F64 [K, K], which need not be positive definite. K is
- * a multiple of MOE_UNIT. */
-void moe_factor(const moe_context *ctx, const moe_tensor *hessian, double damping,
+ * a multiple of MOE_UNIT. The factors are of no use if the call is interrupted. */
+void moe_factor(moe_call *call, const moe_tensor *hessian, double damping,
                 const moe_rotation *rotation, const moe_hessian_factors *factors);
 
 #endif

@@ -13,6 +13,7 @@ typedef struct kv_job {
     const moe_kv_plan *plan;
     const int64_t *places;
     int64_t tasks;
+    bool usual, plain_angles; /* see write_usual_head */
 } kv_job;
 
 typedef struct token {
@@ -122,6 +123,27 @@ static void write_plain(const moe_kernels *kernels, const source *from, moe_rang
     }
 }
 
+/* The cosines or sines of a piece of the result. A table has each angle once, for both of a pair.
+ */
+MOE_INLINE const float *read_angles(const kv_job *job, const moe_tensor *angles, token t, int64_t n,
+                                    kv_piece out, kv_buffer *buffer) {
+    const moe_kv_plan *plan = job->plan;
+    if (!plan->positions)
+        return kv_read_f32(job->kernels, kv_row_at(angles, t.b, n, t.s), out, buffer);
+    const bool adjacent = plan->args->rope_style == MOE_ROPE_PAIRS;
+    const kv_piece pairs = {adjacent ? out.first / 2 : out.first, out.count / 2, 0};
+    kv_buffer gathered;
+    const moe_floats once = kv_read(
+        kv_row_at(angles, 0, 0, plan->positions[t.b * plan->steps + t.s]), pairs, &gathered);
+    float *twice = buffer->f32;
+    job->kernels->load[once.dtype](twice + pairs.count, once.data, pairs.count);
+    if (!adjacent)
+        job->kernels->load[once.dtype](twice, once.data, pairs.count);
+    for (int64_t i = 0; adjacent && i < pairs.count; i++)
+        twice[2 * i] = twice[2 * i + 1] = twice[pairs.count + i];
+    return twice;
+}
+
 /* Any run of pairs, gathered, is a shorter rotation of the same style. */
 static void write_rotated(const kv_job *job, const source *from, token t, int64_t n,
                           const destination *to) {
@@ -135,10 +157,9 @@ static void write_rotated(const kv_job *job, const source *from, token t, int64_
         kv_piece adjacent = {2 * first, 2 * pairs, 0}, apart = {first, 2 * pairs, half - pairs};
         kv_piece in = style == MOE_ROPE_HALF ? apart : adjacent;
         kv_piece out = style == MOE_ROPE_PAIRS ? adjacent : apart;
-        kernels->kv.rope(style, y.f32, read_source(kernels, from, in, &x),
-                         kv_read_f32(kernels, kv_row_at(&plan->cos, t.b, n, t.s), out, &cos),
-                         kv_read_f32(kernels, kv_row_at(&plan->sin, t.b, n, t.s), out, &sin),
-                         out.count);
+        kernels->kv.rope(style, y.f32, kv_f32(read_source(kernels, from, in, &x)),
+                         kv_f32(read_angles(job, &plan->cos, t, n, out, &cos)),
+                         kv_f32(read_angles(job, &plan->sin, t, n, out, &sin)), out.count);
         kv_write(kernels, &to->cache, out, y.f32);
         kv_write(kernels, &to->out, out, y.f32);
     }
@@ -148,8 +169,9 @@ static void write_head(const kv_job *job, token t, int64_t n, destination *k, de
     const moe_kv_plan *plan = job->plan;
     const kv_rmsnorm_rope_cache_args *args = plan->args;
     kv_row x = kv_row_at(&args->kv, t.b, n, t.s);
+    const moe_tensor *gamma = &plan->gamma;
     source normalized = {
-        x, {args->gamma.data, args->gamma.dtype, args->gamma.strides[0]}, norm_factor(job, x)};
+        x, {gamma->data, gamma->dtype, gamma->strides[0]}, gamma->data ? norm_factor(job, x) : 1};
     find_destination(plan, &plan->k, t, n, k);
     find_destination(plan, &plan->v, t, n, v);
     if (moe_present(&args->v)) {
@@ -164,11 +186,67 @@ static void write_head(const kv_job *job, token t, int64_t n, destination *k, de
     }
 }
 
-static token token_at(const kv_job *job, int64_t i) {
-    int64_t steps = job->plan->steps, rows = job->plan->page_rows, place = job->places[i];
-    if (place < 0)
-        return (token){i / steps, i % steps, -1, 0};
-    return (token){i / steps, i % steps, place / rows, place % rows};
+/* Latent attention, where everything but the angles is contiguous and of one dtype, and so can go
+ * from kv to the caches in one step. Plain angles can be read in place too. */
+static void write_usual_head(const kv_job *job, token t, int64_t n) {
+    const moe_kv_plan *plan = job->plan;
+    const kv_row x = kv_row_at(&plan->args->kv, t.b, n, t.s);
+    const int64_t size = moe_element_size(x.dtype);
+    const float factor = norm_factor(job, x);
+    char *k = cache_row(plan, plan->k.cache, t, n).data,
+         *v = cache_row(plan, plan->v.cache, t, n).data;
+    kv_buffer buffers[2];
+    moe_floats cos, sin;
+    if (job->plain_angles) {
+        cos = (moe_floats){kv_row_at(&plan->cos, t.b, n, t.s).data, plan->cos.dtype};
+        sin = (moe_floats){kv_row_at(&plan->sin, t.b, n, t.s).data, plan->sin.dtype};
+    } else {
+        const kv_piece whole = {0, plan->rope_length, 0};
+        cos = kv_f32(read_angles(job, &plan->cos, t, n, whole, &buffers[0]));
+        sin = kv_f32(read_angles(job, &plan->sin, t, n, whole, &buffers[1]));
+    }
+    job->kernels->kv.rope(plan->args->rope_style, k,
+                          (moe_floats){x.data + plan->norm_length * size, x.dtype}, cos, sin,
+                          plan->rope_length);
+    job->kernels->kv.normalize(x.dtype, v, (moe_floats){x.data, x.dtype}, factor,
+                               (moe_floats){plan->gamma.data, x.dtype}, plan->norm_length);
+    if (moe_present(plan->k.out))
+        memmove(kv_row_at(plan->k.out, t.b, n, t.s).data, k, (size_t)(plan->k.length * size));
+    if (moe_present(plan->v.out))
+        memmove(kv_row_at(plan->v.out, t.b, n, t.s).data, v, (size_t)(plan->v.length * size));
+}
+
+static bool has_rows_of(moe_dtype dtype, const moe_tensor *t) {
+    return t->dtype == dtype && t->strides[t->ndim - 1] == 1;
+}
+
+static bool is_usual_side(moe_dtype dtype, const moe_kv_side *side) {
+    return has_rows_of(dtype, side->cache) &&
+           (!moe_present(side->out) || has_rows_of(dtype, side->out));
+}
+
+static void choose_path(kv_job *job) {
+    const moe_kv_plan *plan = job->plan;
+    const moe_dtype dtype = plan->args->kv.dtype,
+                    angles = plan->cos.dtype == MOE_F32 ? MOE_F32 : dtype;
+    job->usual = !moe_present(&plan->args->v) && !plan->tiled && plan->rope_length > 0 &&
+                 plan->rope_length <= KV_PIECE && has_rows_of(dtype, &plan->args->kv) &&
+                 has_rows_of(dtype, &plan->gamma) && is_usual_side(dtype, &plan->k) &&
+                 is_usual_side(dtype, &plan->v);
+    job->plain_angles =
+        !plan->positions && has_rows_of(angles, &plan->cos) && has_rows_of(angles, &plan->sin);
+}
+
+/* Tokens are fewer than 2^31, and on many CPUs a short division is several times as fast. */
+MOE_INLINE token token_at(const kv_job *job, int64_t i) {
+    const uint32_t steps = (uint32_t)job->plan->steps;
+    const int64_t rows = job->plan->page_rows, place = job->places[i];
+    token t = {(uint32_t)i / steps, (uint32_t)i % steps, -1, 0};
+    if (place >= 0) {
+        t.page = (place | rows) <= UINT32_MAX ? (uint32_t)place / (uint32_t)rows : place / rows;
+        t.row = place - t.page * rows;
+    }
+    return t;
 }
 
 static void kv_task(void *data, int64_t task, int32_t worker) {
@@ -186,7 +264,10 @@ static void kv_task(void *data, int64_t task, int32_t worker) {
         for (int64_t n = 0; n < plan->heads; n++) {
             kv_prefetch(cache_row(plan, plan->k.cache, later, n), plan->k.length, tile_step(plan));
             kv_prefetch(cache_row(plan, plan->v.cache, later, n), plan->v.length, tile_step(plan));
-            write_head(job, t, n, &k, &v);
+            if (job->usual && t.page >= 0)
+                write_usual_head(job, t, n);
+            else
+                write_head(job, t, n, &k, &v);
         }
     }
 }
@@ -196,7 +277,8 @@ bool moe_run_kv(moe_call *call, const moe_kv_plan *plan) {
         moe_saturating_mul(8, moe_saturating_mul(plan->heads, plan->k.length + plan->v.length));
     int64_t tasks = moe_task_count(call->ctx, plan->batch * plan->steps, token_cost);
     /* A single task writes the tokens in order, so there the later one wins unaided. */
-    kv_job job = {call->ctx->kernels, plan, moe_kv_places(call, plan, tasks > 1), tasks};
+    kv_job job = {call->ctx->kernels, plan, moe_kv_places(call, plan, tasks > 1), .tasks = tasks};
+    choose_path(&job);
     if (!job.places)
         return false;
     moe_parallel_for(call->ctx, tasks, kv_task, &job);

@@ -47,6 +47,7 @@ MOE_INLINE void kv_prefetch(kv_row row, int64_t length, int64_t tile_step) {
         return;
     int64_t bytes = moe_min(length, 2 * (int64_t)KV_PIECE) * moe_element_size(row.dtype);
     int64_t count = tile_step ? bytes / MOE_KV_TILE_BYTES : moe_ceil_div(bytes, MOE_CACHE_LINE);
+#pragma GCC unroll 4
     for (int64_t i = 0; i < count; i++)
         moe_prefetch(row.data, i * (tile_step ? tile_step : MOE_CACHE_LINE));
 }
@@ -68,6 +69,10 @@ MOE_INLINE const float *kv_read_f32(const moe_kernels *kernels, kv_row row, kv_p
     kv_buffer gathered;
     kernels->load[row.dtype](buffer->f32, kv_read(row, piece, &gathered).data, piece.count);
     return buffer->f32;
+}
+
+MOE_INLINE moe_floats kv_f32(const float *values) {
+    return (moe_floats){values, MOE_F32};
 }
 
 /* A row to be written. */

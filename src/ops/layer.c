@@ -36,39 +36,70 @@ typedef struct layer {
     int64_t tasks, task_unit;
 } layer;
 
-static bool allocate(layer *job, moe_call *call, int64_t top_k) {
-    const moe_context *ctx = call->ctx;
-    moe_ffn *ffn = &job->ffn;
-    int64_t tokens = job->args->x.shape[0], hidden = job->args->x.shape[1];
-    int64_t cut = ffn->projector.schedule.cut, cuts = moe_ceil_div(hidden, cut),
-            result_bytes = hidden * (int64_t)sizeof(float);
-    int64_t least_tasks = ctx->threads > 1 ? (int64_t)ctx->threads * TASKS_PER_THREAD : 1;
-    bool staged = cuts < least_tasks || moe_saturating_mul(tokens * top_k, result_bytes) <=
-                                            ctx->piece_bytes / STAGED_SHARE;
+typedef struct layer_memory {
+    int64_t piece_tokens, sum_columns;
+    bool staged;
+    int64_t sums, results, weights, row_weights, token_of; /* offsets in the FFN's extra part */
+    moe_ffn_memory ffn;
+} layer_memory;
 
-    int64_t row_bytes = ffn->hidden.stride + (staged ? result_bytes : 0);
+static layer_memory lay_out(const moe_ffn *ffn, int64_t tokens, int64_t top_k) {
+    const moe_context *ctx = ffn->projector.schedule.ctx;
+    int64_t hidden = ffn->experts->hidden, result_bytes = hidden * (int64_t)sizeof(float);
+    int64_t cut = ffn->projector.schedule.cut, cuts = moe_ceil_div(hidden, cut);
+    int64_t least_tasks = ctx->threads > 1 ? (int64_t)ctx->threads * TASKS_PER_THREAD : 1;
+    layer_memory m;
+    m.staged = cuts < least_tasks ||
+               moe_saturating_mul(tokens * top_k, result_bytes) <= ctx->piece_bytes / STAGED_SHARE;
+
+    int64_t row_bytes = ffn->hidden.stride + (m.staged ? result_bytes : 0);
     int64_t token_bytes =
         moe_saturating_add(ffn->inputs.stride, moe_saturating_mul(top_k, row_bytes));
-    job->piece_tokens = moe_piece_tokens(ctx, tokens, token_bytes);
+    m.piece_tokens = moe_piece_tokens(ctx, tokens, token_bytes);
     int64_t sum_cuts =
-        moe_min(SUM_FLOATS / job->piece_tokens / cut, staged ? cuts : cuts / least_tasks);
-    job->sum_columns = moe_max(sum_cuts, 1) * cut;
+        moe_min(SUM_FLOATS / m.piece_tokens / cut, m.staged ? cuts : cuts / least_tasks);
+    m.sum_columns = moe_max(sum_cuts, 1) * cut;
 
-    int64_t rows = job->piece_tokens * top_k, total = 0;
-    int64_t sums =
-        moe_reserve(&total, ctx->threads * job->piece_tokens * job->sum_columns, sizeof(float));
-    int64_t results = moe_reserve(&total, staged ? rows : 0, result_bytes);
-    int64_t weights = moe_reserve(&total, rows, sizeof(float));
-    int64_t row_weights = moe_reserve(&total, rows, sizeof(float));
-    int64_t token_of = moe_reserve(&total, rows, sizeof(int32_t));
-    char *memory = moe_ffn_allocate(ffn, call, job->piece_tokens, rows, total);
+    int64_t rows = m.piece_tokens * top_k, total = 0;
+    m.sums = moe_reserve(&total, ctx->threads * m.piece_tokens * m.sum_columns, sizeof(float));
+    m.results = moe_reserve(&total, m.staged ? rows : 0, result_bytes);
+    m.weights = moe_reserve(&total, rows, sizeof(float));
+    m.row_weights = moe_reserve(&total, rows, sizeof(float));
+    m.token_of = moe_reserve(&total, rows, sizeof(int32_t));
+    m.ffn = moe_ffn_lay_out(ffn, m.piece_tokens, rows, total);
+    return m;
+}
+
+/* A shorter batch can take more, if it is staged or its sums are wider. A longer one than a piece
+ * can hold takes no more than some shorter one does. */
+int64_t moe_layer_bytes(const moe_context *ctx, const moe_experts *experts, int64_t tokens,
+                        int64_t top_k) {
+    int64_t most = 0;
+    for (int precision = 0; precision < MOE_PRECISION_COUNT; precision++) {
+        moe_ffn ffn;
+        moe_ffn_plan(&ffn, ctx, experts, (moe_precision)precision);
+        for (int64_t t = 1; t <= moe_min(tokens, MOE_MOST_PIECE_TOKENS); t++) {
+            const layer_memory m = lay_out(&ffn, t, top_k);
+            int64_t total = m.ffn.total;
+            moe_reserve(&total, moe_sorter_words(ctx, m.piece_tokens * top_k), sizeof(int32_t));
+            most = moe_max(most, total);
+        }
+    }
+    return most;
+}
+
+static bool allocate(layer *job, moe_call *call, int64_t top_k) {
+    const layer_memory m = lay_out(&job->ffn, job->args->x.shape[0], top_k);
+    char *memory = moe_ffn_allocate(&job->ffn, call, m.ffn);
     if (!memory)
         return false;
-    job->sums = (float *)(memory + sums);
-    job->staged = staged ? (float *)(memory + results) : NULL;
-    job->weights = (float *)(memory + weights);
-    job->row_weights = (float *)(memory + row_weights);
-    job->token_of = (int32_t *)(memory + token_of);
+    job->piece_tokens = m.piece_tokens;
+    job->sum_columns = m.sum_columns;
+    job->sums = (float *)(memory + m.sums);
+    job->staged = m.staged ? (float *)(memory + m.results) : NULL;
+    job->weights = (float *)(memory + m.weights);
+    job->row_weights = (float *)(memory + m.row_weights);
+    job->token_of = (int32_t *)(memory + m.token_of);
     return true;
 }
 

@@ -1,6 +1,9 @@
+#include "core/indices.h"
 #include "core/parallel.h"
+#include "ops/floats.h"
 #include "ops/histogram.h"
 #include "ops/ops.h"
+#include "ops/sort.h"
 
 #define CHUNK 512
 
@@ -18,6 +21,7 @@ static void limit_task(void *data, int64_t part, int32_t worker) {
     room[-1] = 0;
     for (int64_t first = range.begin; first < range.end; first += CHUNK) {
         union {
+            int16_t shortest[CHUNK];
             int32_t narrow[CHUNK];
             int64_t wide[CHUNK];
         } kept;
@@ -30,8 +34,45 @@ static void limit_task(void *data, int64_t part, int32_t worker) {
     }
 }
 
+/* A weight's rank is 32 bits, and the sorter's keys are 31, so it sorts by each half in turn. */
+static moe_order sort_by_weight(const moe_sorter *sorter, const moe_tensor *weights,
+                                const moe_slots *slots, int32_t *keys) {
+    moe_order order = {NULL, slots->count};
+    for (int shift = 0; shift < 32; shift += 16) {
+        for (int64_t first = 0; first < slots->count; first += CHUNK) {
+            float values[CHUNK];
+            const int64_t n = moe_min(CHUNK, slots->count - first);
+            moe_load_floats(sorter->ctx->kernels, weights, first, n, values);
+            for (int64_t i = 0; i < n; i++) {
+                const int64_t rank = (int64_t)INT32_MAX - moe_key_of(values[i]);
+                keys[first + i] = slots->ids[first + i] < 0 ? -1 : (uint16_t)(rank >> shift);
+            }
+        }
+        order = moe_sort_again(sorter, keys, order, UINT16_MAX);
+    }
+    return order;
+}
+
+static bool keep_heaviest(moe_call *call, const moe_limit_capacity_args *args,
+                          const moe_slots *slots, int32_t *room) {
+    moe_sorter sorter;
+    int32_t *kept = moe_scratch(call, slots->count, sizeof *kept);
+    if (!kept || !moe_sorter_init(&sorter, call, slots->count))
+        return false;
+    const moe_tensor weights = moe_merge_axes(&args->weights);
+    const moe_order order = sort_by_weight(&sorter, &weights, slots, kept);
+    for (int64_t rank = 0; rank < order.count; rank++) {
+        const int32_t slot = order.slots[rank], id = slots->ids[slot];
+        kept[slot] = room[id]-- > 0 ? id : -1;
+    }
+    moe_write_indices(call->ctx, &args->out, kept, slots->count);
+    return true;
+}
+
 bool moe_run_limit_capacity(moe_call *call, const moe_limit_capacity_args *args,
                             const moe_slots *slots, int32_t *capacity) {
+    if (moe_present(&args->weights))
+        return keep_heaviest(call, args, slots, capacity);
     limit_job job = {.out = moe_merge_axes(&args->out)};
     int64_t experts = args->capacity.shape[0];
     if (!moe_count_parts(&job.room, call, slots, experts))

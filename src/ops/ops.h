@@ -1,5 +1,6 @@
 /* The threaded drivers. Each takes arguments that api/ has checked, and returns false, with nothing
- * written, only if it cannot get its scratch. reference/reference.h has their twins. */
+ * written, only if it cannot get its scratch; or if it is interrupted. reference/reference.h has
+ * their twins. */
 #ifndef MOE_OPS_OPS_H
 #define MOE_OPS_OPS_H
 
@@ -47,6 +48,9 @@ bool moe_run_expert_ffn(moe_call *call, const moe_expert_ffn_args *args,
                         const moe_row_groups *groups);
 /* The ids have been through expert_map. */
 bool moe_run_layer(moe_call *call, const moe_layer_args *args, const moe_slots *slots);
+/* The most scratch that it takes for up to so many tokens. */
+int64_t moe_layer_bytes(const moe_context *ctx, const moe_experts *experts, int64_t tokens,
+                        int64_t top_k);
 /* Without expert_ids there are no ids, and each token is one slot. */
 bool moe_run_project(moe_call *call, const moe_project_args *args, const moe_projection *weight,
                      const moe_slots *slots);

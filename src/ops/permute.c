@@ -60,9 +60,11 @@ static void copy_token(const copy_job *job, int64_t token, moe_range slots) {
     void *rows[STREAMED_ROWS];
     for (int64_t slot = slots.begin; slot < slots.end; slot++) {
         int64_t row = job->row_map[slot];
-        if (row >= 0 && job->streamed)
+        if (row < 0 || row >= job->rows)
+            continue;
+        if (job->streamed)
             rows[count++] = moe_stretch_at(&job->permuted, row * length).data;
-        else if (row >= 0)
+        else
             moe_copy(&job->permuted, row * length, &job->tokens, token * length, length);
     }
     if (count > 0)
@@ -95,9 +97,10 @@ bool moe_run_permute(moe_call *call, const moe_token_permute_args *args, const m
 
     int64_t rows = args->permuted.shape[0];
     moe_order order = sort_by_id(&sorter, &args->expert_ids, slots, row_map);
+    int64_t mapped = args->full_row_map ? order.count : moe_min(order.count, rows);
     order.count = moe_min(order.count, rows);
     memset(row_map, -1, (size_t)slots->count * sizeof *row_map);
-    for (int64_t rank = 0; rank < order.count; rank++)
+    for (int64_t rank = 0; rank < mapped; rank++)
         row_map[order.slots[rank]] = (int32_t)rank;
     moe_write_indices(call->ctx, &args->row_map, row_map, slots->count);
     if (moe_present(&args->cum_count))

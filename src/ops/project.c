@@ -14,24 +14,36 @@
 #define ROW_PADDING 16
 
 void moe_projector_init(moe_projector *projector, const moe_context *ctx, moe_precision precision) {
-    *projector = (moe_projector){.schedule = {.ctx = ctx, .cut = MOE_STRIP},
-                                 .matmuls = ctx->kernels->matmul[precision]};
+    *projector = (moe_projector){{.ctx = ctx, .cut = MOE_STRIP}, .precision = precision};
 }
 
-moe_encoding moe_encoding_for(const moe_projector *projector, moe_layout layout) {
-    return projector->matmuls[projector->matmuls[layout].run ? layout : MOE_LAYOUT_F32].encoding;
+moe_encoding moe_encoding_for(const moe_kernels *kernels, moe_precision precision,
+                              moe_layout layout) {
+    const moe_matmul *matmuls = kernels->matmul[precision];
+    return matmuls[matmuls[layout].run ? layout : MOE_LAYOUT_F32].encoding;
 }
 
-moe_encoded moe_projector_admit(moe_projector *projector, const moe_layout_set *layouts,
-                                int64_t k) {
-    moe_encoded encoded = {.encoders = projector->schedule.ctx->kernels->encoders};
+moe_encoded moe_projector_admit(moe_projector *projector, const moe_layout_set *layouts, int64_t k,
+                                float outlier_limit) {
+    const moe_kernels *kernels = projector->schedule.ctx->kernels;
+    const moe_precision precision = projector->precision;
+    const bool may_round = precision == MOE_PRECISION_FAST && kernels->measure_units;
+    moe_encoded encoded = {.kernels = kernels};
     int64_t indirect = 0, bytes = 2 * SLAB_BYTES + MOE_MATMUL_SCRATCH_BYTES;
-    for (int layout = 0; layout < MOE_LAYOUT_COUNT; layout++)
-        if (layouts->has[layout]) {
-            encoded.has[moe_encoding_for(projector, (moe_layout)layout)] = true;
-            if (!projector->matmuls[layout].run)
-                indirect = moe_max(indirect, moe_indirect_floats((moe_layout)layout, k));
+    for (moe_layout layout = 0; layout < MOE_LAYOUT_COUNT; layout++) {
+        if (!layouts->has[layout])
+            continue;
+        const moe_encoding encoding = moe_encoding_for(kernels, precision, layout);
+        const bool rounds = may_round && (moe_is_int8(encoding) || layout == MOE_LAYOUT_ADAPTED);
+        encoded.has[encoding] = true;
+        if (rounds) {
+            encoded.has[moe_encoding_for(kernels, MOE_PRECISION_EXACT, layout)] = true;
+            encoded.outlier_limit = outlier_limit;
         }
+        if (!kernels->matmul[precision][layout].run ||
+            (rounds && !kernels->matmul[MOE_PRECISION_EXACT][layout].run))
+            indirect = moe_max(indirect, moe_indirect_floats(layout, k));
+    }
     moe_reserve(&bytes, indirect, sizeof(float));
     projector->worker_stride = moe_max(projector->worker_stride, bytes);
     return encoded;
@@ -75,18 +87,63 @@ static void add_bias(const moe_kernels *kernels, const moe_matmul_job *job) {
                        job->out + r * job->out_stride);
 }
 
+/* Row r of the job reads input inputs[r]. This does only `some` of them. */
+static void multiply(const moe_encoded *encoded, moe_precision precision,
+                     const moe_projection *projection, const int64_t *inputs, moe_range some,
+                     moe_matmul_job job) {
+    const moe_layout layout = moe_row_layout(projection);
+    const moe_encoding encoding = moe_encoding_for(encoded->kernels, precision, layout);
+    const moe_matmul *matmuls = encoded->kernels->matmul[precision];
+    const void *rows[MOE_MATMUL_MAX_ROWS];
+    job.rows = rows;
+    job.row_count = some.end - some.begin;
+    job.out += some.begin * job.out_stride;
+    for (int64_t r = 0; r < job.row_count; r++)
+        rows[r] = moe_encoded_row(encoded, encoding, inputs[some.begin + r]);
+    if (matmuls[layout].run)
+        matmuls[layout].run(&job);
+    else
+        moe_multiply_indirectly(encoded->kernels, matmuls, projection, &job);
+}
+
+static void swap_results(const moe_matmul_job *job, int64_t a, int64_t b) {
+    const size_t bytes = (size_t)job->columns * sizeof(float);
+    memcpy(job->scratch, job->out + a * job->out_stride, bytes);
+    memmove(job->out + a * job->out_stride, job->out + b * job->out_stride, bytes);
+    memcpy(job->out + b * job->out_stride, job->scratch, bytes);
+}
+
+/* The rows with outliers are swapped to the end, to be multiplied exactly, and their results back.
+ */
+static void multiply_segment(const moe_projector *projector, moe_product product,
+                             const moe_segment *segment, const moe_matmul_job *job) {
+    const moe_projection *projection = &segment->projections[product.projection];
+    const moe_encoded *encoded = product.inputs;
+    const moe_encoding encoding =
+        moe_encoding_for(encoded->kernels, projector->precision, projection->layout);
+    int64_t inputs[MOE_MATMUL_MAX_ROWS], places[MOE_MATMUL_MAX_ROWS], usual = segment->rows;
+    for (int64_t r = segment->rows - 1; r >= 0; r--) {
+        const int64_t row = segment->first_row + r,
+                      input = product.input_of ? product.input_of[row] : row;
+        inputs[r] = input;
+        if (encoded->outlier_limit > 0 && moe_wrongs(moe_levels_of(encoded, input), encoding)) {
+            places[--usual] = r;
+            inputs[r] = inputs[usual];
+            inputs[usual] = input;
+        }
+    }
+    if (usual > 0)
+        multiply(encoded, projector->precision, projection, inputs, (moe_range){0, usual}, *job);
+    if (usual < segment->rows)
+        multiply(encoded, MOE_PRECISION_EXACT, projection, inputs,
+                 (moe_range){usual, segment->rows}, *job);
+    for (int64_t r = usual; r < segment->rows; r++)
+        swap_results(job, r, places[r]);
+}
+
 moe_slab moe_project_slab(const moe_projector *projector, moe_product product,
                           const moe_segment *segment, moe_range columns, int32_t worker) {
     const moe_projection *projection = &segment->projections[product.projection];
-    const moe_layout layout = moe_row_layout(projection);
-    moe_encoding encoding = moe_encoding_for(projector, layout);
-    const void *rows[MOE_MATMUL_MAX_ROWS];
-    for (int64_t r = 0; r < segment->rows; r++) {
-        int64_t row = segment->first_row + r;
-        rows[r] = moe_encoded_row(product.inputs, encoding,
-                                  product.input_of ? product.input_of[row] : row);
-    }
-
     int64_t width = slab_width(&projector->schedule, segment->rows, columns.end - columns.begin);
     int64_t first = projection->outputs.begin + columns.begin, skipped = first % MOE_BAND;
     char *memory = projector->workers + worker * projector->worker_stride;
@@ -95,17 +152,12 @@ moe_slab moe_project_slab(const moe_projector *projector, moe_product product,
         .matrix = &matrix,
         .first = first - skipped,
         .columns = skipped + width,
-        .rows = rows,
         .row_count = segment->rows,
         .out = (float *)(memory + product.slab * SLAB_BYTES),
         .out_stride = moe_round_up(skipped + width, MOE_STRIP) + ROW_PADDING,
         .scratch = memory + 2 * SLAB_BYTES,
     };
-    if (projector->matmuls[layout].run)
-        projector->matmuls[layout].run(&job);
-    else
-        moe_multiply_indirectly(projector->schedule.ctx->kernels, projector->matmuls, projection,
-                                &job);
+    multiply_segment(projector, product, segment, &job);
     const bool scaled = projection->scales.dtype != MOE_NONE;
     if (scaled || product.row_weights)
         scale_rows(&job, scaled ? moe_plane_float(&projection->scales, segment->expert) : 1,

@@ -8,18 +8,20 @@
 
 typedef struct moe_projector {
     moe_schedule schedule;
-    const moe_matmul *matmuls; /* by layout, at the call's precision */
-    char *workers;             /* each: slabs of results, and the kernels' scratch */
+    moe_precision precision;
+    char *workers; /* each: slabs of results, and the kernels' scratch */
     int64_t worker_stride;
 } moe_projector;
 
 void moe_projector_init(moe_projector *projector, const moe_context *ctx, moe_precision precision);
 
 /* Makes ready for weights of those layouts with up to k inputs. Returns the encodings that they
- * read, not yet laid out. */
-moe_encoded moe_projector_admit(moe_projector *projector, const moe_layout_set *layouts, int64_t k);
+ * read, not yet laid out. `outlier_limit` is for rows that may be rounded to int8. */
+moe_encoded moe_projector_admit(moe_projector *projector, const moe_layout_set *layouts, int64_t k,
+                                float outlier_limit);
 
-moe_encoding moe_encoding_for(const moe_projector *projector, moe_layout layout);
+moe_encoding moe_encoding_for(const moe_kernels *kernels, moe_precision precision,
+                              moe_layout layout);
 
 /* The memory for pieces of so many rows, and the call that hands it over. */
 int64_t moe_projector_bytes(const moe_projector *projector, int64_t rows, int64_t experts);

@@ -58,7 +58,8 @@ bool moe_run_project(moe_call *call, const moe_project_args *args, const moe_pro
     moe_layout_set layouts = {0};
     layouts.has[moe_row_layout(weight)] = true;
     moe_projector_init(&job.projector, call->ctx, args->precision);
-    job.inputs = moe_projector_admit(&job.projector, &layouts, weight->first.k);
+    job.inputs =
+        moe_projector_admit(&job.projector, &layouts, weight->first.k, MOE_MOST_FOR_ONE_PRODUCT);
     job.inputs.rotation = moe_rotation_ahead(weight);
     moe_encoded_lay_out(&job.inputs, weight->first.k, true);
 

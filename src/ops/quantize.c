@@ -15,7 +15,7 @@ typedef struct quantize_job {
     const moe_projection *weight;
     char *workers; /* each: the quantizer's state, the chunks, K doubles and 2 K floats */
     int64_t chunks_at, rows_at, worker_stride;
-    int64_t tasks_per_expert;
+    int64_t tasks_per_expert, first_task;
 } quantize_job;
 
 /* The expert's importances, damped, over the largest of them; NULL if they say nothing. A rotation
@@ -54,6 +54,7 @@ static void quantize_column(const moe_quantize_column *job) {
 
 static void quantize_task(void *data, int64_t task, int32_t worker) {
     const quantize_job *job = data;
+    task += job->first_task;
     int64_t expert = task / job->tasks_per_expert, first = task % job->tasks_per_expert * COLUMNS;
     moe_matrix matrix = moe_expert_matrix(job->weight, expert);
     char *memory = job->workers + worker * job->worker_stride;
@@ -84,8 +85,6 @@ bool moe_run_quantize(moe_call *call, const moe_quantize_args *args, const moe_p
         moe_reserve(&job.worker_stride, moe_ceil_div(k, MOE_CHUNK), sizeof(moe_unpacked));
     job.rows_at = moe_reserve(&job.worker_stride, 2 * k, sizeof(double));
     job.workers = moe_workspace(call, moe_worker_count(call->ctx, tasks), job.worker_stride);
-    if (!job.workers)
-        return false;
-    moe_parallel_for(call->ctx, tasks, quantize_task, &job);
-    return true;
+    return job.workers &&
+           moe_run_in_turns(call, tasks, COLUMNS * k, quantize_task, &job, &job.first_task);
 }

@@ -21,7 +21,7 @@ typedef struct fed_job {
     const moe_kernels *kernels;
     const moe_tensor *source;
     moe_matrix matrix;
-    int64_t expert;
+    int64_t expert, first_task;
     moe_hessian_factors factors;
     char *workers; /* each: a worker_memory, and for each column its chunks, values and errors */
     int64_t chunks_at, rows_at, worker_stride;
@@ -79,6 +79,7 @@ static void round_group(const fed_job *job, const fed_columns *columns, moe_rang
 
 static void fed_task(void *data, int64_t task, int32_t worker) {
     const fed_job *job = data;
+    task += job->first_task;
     const moe_matrix *matrix = &job->matrix;
     const moe_feedback *feedback = matrix->format->quantizer->feedback;
     const int64_t k = matrix->k, chunks = moe_ceil_div(k, MOE_CHUNK);
@@ -131,9 +132,10 @@ bool moe_run_quantize_fed(moe_call *call, const moe_quantize_args *args,
         const moe_tensor own = moe_tensor_view(moe_address(all, job.expert * all->strides[0]),
                                                all->dtype, 2, all->shape + 1, all->strides + 1);
         if (job.expert == 0 || all->strides[0] != 0)
-            moe_factor(call->ctx, &own, args->damping, &rotation, &job.factors);
+            moe_factor(call, &own, args->damping, &rotation, &job.factors);
         job.matrix = moe_expert_matrix(weight, job.expert);
-        moe_parallel_for(call->ctx, tasks, fed_task, &job);
+        if (!moe_run_in_turns(call, tasks, COLUMNS * k, fed_task, &job, &job.first_task))
+            return false;
     }
     return true;
 }

@@ -1,3 +1,5 @@
+#include <float.h>
+
 #include "core/parallel.h"
 #include "ops/floats.h"
 #include "ops/ops.h"
@@ -44,10 +46,21 @@ static void pad_logits(float *logits, int64_t count) {
         logits[i] = -INFINITY;
 }
 
+/* Far below 0 it is e^(logit / 2), whose square would underflow. An infinite logit counts as the
+ * largest finite one, so that the scores can be normalized. */
+static float root_of_softplus(float logit) {
+    if (logit < -20)
+        return expf(logit / 2);
+    return sqrtf(logit > 20 ? fminf(logit, FLT_MAX) : log1pf(expf(logit)));
+}
+
 /* Turns n logits, padded, into scores. */
 static void score(const route_job *job, float *logits, int64_t n, float largest) {
     if (job->args->score == MOE_SCORE_SIGMOID) {
         job->kernels->route.sigmoid(logits, n);
+    } else if (job->args->score == MOE_SCORE_SQRTSOFTPLUS) {
+        for (int64_t i = 0; i < n; i++)
+            logits[i] = root_of_softplus(logits[i]);
     } else if (largest == -INFINITY) {
         memset(logits, 0, (size_t)n * sizeof *logits);
     } else {
@@ -65,7 +78,7 @@ static void route_token(const route_job *job, int64_t token, char *memory) {
     int64_t n = padded(job->experts);
     bool by_logit = !moe_present(&args->bias) && args->groups <= 1;
     /* Where the other experts sway neither the choice nor the weights, they need no score. */
-    bool only_chosen = by_logit && (args->score == MOE_SCORE_SIGMOID || args->normalize);
+    bool only_chosen = by_logit && (args->score != MOE_SCORE_SOFTMAX || args->normalize);
 
     moe_load_floats(job->kernels, &args->logits, token * job->experts, job->experts, scores);
     pad_logits(scores, job->experts);

@@ -2,13 +2,11 @@
 
 #include "core/parallel.h"
 
-#define MOST_PIECE_TOKENS 4096
-
 /* Reading and decoding an expert's weights costs about as much as multiplying this many rows. */
 #define DECODE_ROWS 3
 
 int64_t moe_piece_tokens(const moe_context *ctx, int64_t tokens, int64_t token_bytes) {
-    int64_t most = moe_clamp(ctx->piece_bytes / token_bytes, 1, MOST_PIECE_TOKENS);
+    int64_t most = moe_clamp(ctx->piece_bytes / token_bytes, 1, MOE_MOST_PIECE_TOKENS);
     return moe_ceil_div(tokens, moe_ceil_div(tokens, most));
 }
 

@@ -11,7 +11,8 @@ typedef struct moe_segment {
     const moe_projection *projections; /* the expert's; a stage names one by its index */
     int32_t expert;                    /* within those */
     int32_t first_row, rows;
-    int64_t first_task; /* of the stage that is running */
+    int64_t first_task;        /* of the stage that is running */
+    _Atomic int64_t activated; /* of the columns of gate and up */
 } moe_segment;
 
 typedef struct moe_schedule {
@@ -22,6 +23,8 @@ typedef struct moe_schedule {
     moe_segment *segments;
     int64_t segment_count, row_count;
 } moe_schedule;
+
+#define MOE_MOST_PIECE_TOKENS 4096
 
 /* Into pieces of how many tokens to cut a batch, if each takes so much memory. */
 int64_t moe_piece_tokens(const moe_context *ctx, int64_t tokens, int64_t token_bytes);

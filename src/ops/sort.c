@@ -12,9 +12,13 @@ static int64_t part_count(const moe_context *ctx, int64_t count) {
     return moe_min(moe_task_count(ctx, count, 8), ctx->threads);
 }
 
+int64_t moe_sorter_words(const moe_context *ctx, int64_t capacity) {
+    return 2 * capacity + (capacity > INSERTION_LIMIT ? part_count(ctx, capacity) * TABLE_SIZE : 0);
+}
+
 bool moe_sorter_init(moe_sorter *sorter, moe_call *call, int64_t capacity) {
-    int64_t tables = capacity > INSERTION_LIMIT ? part_count(call->ctx, capacity) * TABLE_SIZE : 0;
-    int32_t *memory = moe_scratch(call, tables + 2 * capacity, sizeof(int32_t));
+    int64_t words = moe_sorter_words(call->ctx, capacity), tables = words - 2 * capacity;
+    int32_t *memory = moe_scratch(call, words, sizeof(int32_t));
     if (!memory)
         return false;
     *sorter = (moe_sorter){call->ctx, {memory + tables, memory + tables + capacity}, memory};

@@ -10,6 +10,9 @@ typedef struct moe_sorter {
     int32_t *orders[2], *tables;
 } moe_sorter;
 
+/* The int32_t of scratch that moe_sorter_init takes. */
+int64_t moe_sorter_words(const moe_context *ctx, int64_t capacity);
+
 /* Takes the scratch to sort up to `capacity` slots, any number of times. */
 bool moe_sorter_init(moe_sorter *sorter, moe_call *call, int64_t capacity);
 

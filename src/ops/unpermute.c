@@ -9,6 +9,7 @@ typedef struct unpermute_job {
     const moe_token_unpermute_args *args;
     const moe_slots *slots;
     int64_t tasks;
+    bool streams;
 } unpermute_job;
 
 static float weight_of(const moe_tensor *weights, int64_t token, int64_t j) {
@@ -27,6 +28,7 @@ static void combine_token(const unpermute_job *job, int64_t token) {
     const int32_t *next_map = token + 1 < out->shape[0] ? row_map + top_k : row_map;
     moe_weighted_rows from;
     from.count = 0;
+    from.streams = job->streams;
     for (int64_t j = 0; j < top_k; j++) {
         if (row_map[j] < 0)
             continue;
@@ -73,8 +75,9 @@ bool moe_run_unpermute(moe_call *call, const moe_token_unpermute_args *args,
                        const moe_slots *slots) {
     const moe_tensor *out = &args->out;
     int64_t token_cost = moe_saturating_mul(2 * (slots->top_k + 1), out->shape[1]);
-    unpermute_job job = {call->ctx->kernels, args, slots,
-                         moe_task_count(call->ctx, out->shape[0], token_cost)};
+    unpermute_job job = {
+        call->ctx->kernels, args, slots, moe_task_count(call->ctx, out->shape[0], token_cost),
+        moe_floods_cache(call->ctx, moe_element_count(out) * moe_element_size(out->dtype))};
     moe_parallel_for(call->ctx, job.tasks, unpermute_task, &job);
     return true;
 }

@@ -23,7 +23,9 @@ typedef struct moe_kv_plan {
     bool paged, by_block, tiled;      /* what the cache mode means */
     int64_t page_rows;                /* P; or L, as a sequence's part of a cache is its page */
     const int64_t *index;             /* flat and checked */
-    moe_tensor cos, sin;              /* broadcast to [B, N, S, Dr] */
+    const int64_t *positions;         /* the same, or NULL */
+    moe_tensor cos, sin; /* broadcast to [B, N, S, Dr]; with positions, [1, 1, rows, Dr/2] */
+    moe_tensor gamma;    /* absent, or [G] */
     moe_kv_side k, v;
 } moe_kv_plan;
 

@@ -22,13 +22,24 @@ static double root_mean_square(const head *h) {
 }
 
 static double normalized(const head *h, int64_t i) {
-    return element(h, &h->plan->args->kv, i) / h->rms * moe_get_real(&h->plan->args->gamma, i);
+    double x = element(h, &h->plan->args->kv, i);
+    return moe_present(&h->plan->gamma) ? x / h->rms * moe_get_real(&h->plan->gamma, i) : x;
 }
 
 static double unrotated(const head *h, int64_t i) {
     if (moe_present(&h->plan->args->v))
         return normalized(h, i);
     return element(h, &h->plan->args->kv, h->plan->norm_length + i);
+}
+
+/* The cosine or the sine for element i of the result. */
+static double of_angle(const head *h, const moe_tensor *table, int64_t i) {
+    const moe_kv_plan *plan = h->plan;
+    if (!plan->positions)
+        return element(h, table, i);
+    int64_t half = plan->rope_length / 2, row = plan->positions[h->b * plan->steps + h->s];
+    int64_t pair = plan->args->rope_style == MOE_ROPE_PAIRS ? i / 2 : i % half;
+    return moe_get_real(table, row * half + pair);
 }
 
 static double rotated(const head *h, int64_t i) {
@@ -45,7 +56,7 @@ static double rotated(const head *h, int64_t i) {
         a = i < half ? unrotated(h, 2 * i) : unrotated(h, 2 * (i - half) + 1);
         b = i < half ? -unrotated(h, 2 * i + 1) : unrotated(h, 2 * (i - half));
     }
-    return a * element(h, &h->plan->cos, i) + b * element(h, &h->plan->sin, i);
+    return a * of_angle(h, &h->plan->cos, i) + b * of_angle(h, &h->plan->sin, i);
 }
 
 static int64_t index_of(const head *h) {

@@ -24,11 +24,12 @@ bool moe_reference_permute(moe_call *call, const moe_token_permute_args *args,
         if (slots->ids[slot] != -1)
             sorted[kept++] = (entry){moe_get_index(&args->expert_ids, slot), slot};
     qsort(sorted, (size_t)kept, sizeof *sorted, by_id_then_slot);
+    int64_t mapped = args->full_row_map ? kept : moe_min(kept, rows);
     kept = moe_min(kept, rows);
 
     for (int64_t slot = 0; slot < slots->count; slot++)
         moe_set_index(&args->row_map, slot, -1);
-    for (int64_t rank = 0; rank < kept; rank++)
+    for (int64_t rank = 0; rank < mapped; rank++)
         moe_set_index(&args->row_map, sorted[rank].slot, rank);
 
     size_t size = moe_dtype_size(args->tokens.dtype);

@@ -1,3 +1,4 @@
+#include <float.h>
 #include <stdlib.h>
 
 #include "reference/elements.h"
@@ -37,6 +38,14 @@ static double mass_of(double logit, double largest) {
     return logit == largest ? 1 : exp(logit - largest);
 }
 
+static double score_of(moe_score score, double logit, double largest, double total) {
+    if (score == MOE_SCORE_SIGMOID)
+        return 1 / (1 + exp(-logit));
+    if (score == MOE_SCORE_SQRTSOFTPLUS)
+        return sqrt(fmin(fmax(logit, 0), FLT_MAX) + log1p(exp(-fabs(logit))));
+    return total > 0 ? mass_of(logit, largest) / total : 0;
+}
+
 static void score_experts(const moe_route_args *args, int64_t token, candidate *experts) {
     int64_t count = args->logits.shape[1];
     double largest = -INFINITY, total = 0;
@@ -46,9 +55,7 @@ static void score_experts(const moe_route_args *args, int64_t token, candidate *
         total += mass_of(logit_of(args, token, e), largest);
     for (int64_t e = 0; e < count; e++) {
         double logit = logit_of(args, token, e);
-        float s = (float)(args->score == MOE_SCORE_SIGMOID ? 1 / (1 + exp(-logit))
-                          : total > 0                      ? mass_of(logit, largest) / total
-                                                           : 0);
+        float s = (float)score_of(args->score, logit, largest, total);
         float rank = moe_present(&args->bias) ? s + (float)moe_get_real(&args->bias, e)
                      : args->groups > 1       ? s
                                               : (float)logit;

@@ -66,9 +66,12 @@ void draw_kv(trial *t) {
     }
     put(t, &a->kv, READ, GAUSSIAN_TENSOR(s.batch, s.heads, s.tokens, length));
     put(t, &a->v, READ, with_v ? GAUSSIAN_TENSOR(s.batch, s.heads, s.tokens, dv) : ABSENT);
-    put(t, &a->gamma, READ, GAUSSIAN_TENSOR(normed));
-    put(t, &a->cos, READ, angles(s, rotated));
-    put(t, &a->sin, READ, angles(s, rotated));
+    put(t, &a->gamma, READ, PERHAPS(GAUSSIAN_TENSOR(normed)));
+    bool by_position = pick_flag();
+    put(t, &a->positions, READ,
+        by_position ? integers(INDEX_TENSOR(s.batch, s.tokens), 0, 2) : ABSENT);
+    put(t, &a->cos, READ, by_position ? GAUSSIAN_TENSOR(3, rotated / 2) : angles(s, rotated));
+    put(t, &a->sin, READ, by_position ? GAUSSIAN_TENSOR(3, rotated / 2) : angles(s, rotated));
     put(t, &a->index, READ, places(s));
     put_cache(t, s, dk, &a->k_cache, &a->k_scale, &a->k_offset, &a->k_out);
     put_cache(t, s, dv, &a->v_cache, &a->v_scale, &a->v_offset, &a->v_out);

@@ -60,21 +60,25 @@ typedef struct rope_style {
     bool reads_neighbours, writes_neighbours;
 } rope_style;
 
-static void try_rope(const moe_kernels *kernels, const rope_style *s, int64_t pairs) {
+static void try_rope(const moe_kernels *kernels, const rope_style *s, int64_t pairs,
+                     moe_dtype dtype, moe_dtype angles) {
     describe_case("%s, %d pairs", s->name, (int)pairs);
     int64_t n = 2 * pairs;
-    moe_tensor x = uniform(TENSOR(MOE_F32, n), -1, 1), y = TENSOR(MOE_F32, n);
-    moe_tensor cos = uniform(TENSOR(MOE_F32, n), -1, 1), sin = uniform(TENSOR(MOE_F32, n), -1, 1);
-    kernels->kv.rope(s->style, y.data, x.data, cos.data, sin.data, n);
+    moe_tensor x = uniform(TENSOR(dtype, n), -1, 1), y = TENSOR(dtype, n);
+    moe_tensor cos = uniform(TENSOR(angles, n), -1, 1), sin = uniform(TENSOR(angles, n), -1, 1);
+    kernels->kv.rope(s->style, y.data, floats_of(x), floats_of(cos), floats_of(sin), n);
     for (int64_t p = 0; p < pairs; p++) {
         double a = get(&x, s->reads_neighbours ? 2 * p : p);
         double b = get(&x, s->reads_neighbours ? 2 * p + 1 : pairs + p);
         int64_t i = s->writes_neighbours ? 2 * p : p, j = i + (s->writes_neighbours ? 1 : pairs);
-        double slack = 0x1p-22 * (fabs(a) + fabs(b));
+        double slack =
+            (rounding_of(dtype) + 0x1p-22) * (fabs(a) + fabs(b)) + (dtype == MOE_F16 ? 0x1p-25 : 0);
         assert_near(y, i, a * get(&cos, i) - b * get(&sin, i), slack);
         assert_near(y, j, b * get(&cos, j) + a * get(&sin, j), slack);
     }
-    TIMED(s->name, n) kernels->kv.rope(s->style, y.data, x.data, cos.data, sin.data, n);
+    if (angles == MOE_BF16)
+        TIMED(s->name, n)
+        kernels->kv.rope(s->style, y.data, floats_of(x), floats_of(cos), floats_of(sin), n);
 }
 
 static void check_rope(const moe_kernels *kernels, unsigned variant) {
@@ -86,7 +90,10 @@ static void check_rope(const moe_kernels *kernels, unsigned variant) {
     (void)variant;
     FOR_EACH_LENGTH(pairs) {
         for (int i = 0; i < MOE_COUNT_OF(styles); i++)
-            try_rope(kernels, &styles[i], pairs);
+            for (moe_dtype dtype = MOE_F32; dtype <= MOE_BF16; dtype++) {
+                try_rope(kernels, &styles[i], pairs, dtype, dtype);
+                try_rope(kernels, &styles[i], pairs, dtype, MOE_F32);
+            }
     }
 }
 

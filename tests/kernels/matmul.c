@@ -215,6 +215,24 @@ static void check_encoder(const moe_kernels *kernels, unsigned encoding) {
     TIMED("", 2048) kernels->encoders[encoding].encode(encoded, x.data, 2048);
 }
 
+/* Unit u is 1, -2, 3, ... -32 times u, but for two of 40 u. The others' squares sum to 11440 - 1
+ * - 4. */
+static void check_measure_units(const moe_kernels *kernels, unsigned variant) {
+    (void)variant;
+    moe_tensor x = TENSOR(MOE_F32, 9, MOE_UNIT), levels = TENSOR(MOE_F32, 9, 2);
+    for (int64_t u = 0; u < 9; u++)
+        for (int64_t i = 0; i < MOE_UNIT; i++)
+            set(&x, u * MOE_UNIT + (i + 5 * u) % MOE_UNIT,
+                (double)(u * (i < 2 ? 40 : i + 1) * (i % 2 ? -1 : 1)));
+    kernels->measure_units(levels.data, x.data, (int64_t)9 * MOE_UNIT);
+    for (int64_t u = 0; u < 9; u++) {
+        assert_near(levels, 2 * u, 40 * (double)u, 0);
+        assert_near(levels, 2 * u + 1, 11435 * (double)(u * u) / 31, 1e-2);
+    }
+    TIMED("", (int64_t)9 * MOE_UNIT)
+    kernels->measure_units(levels.data, x.data, (int64_t)9 * MOE_UNIT);
+}
+
 /* clang-format off */
 #define MATMUL(precision, check, name, layout, layers) \
     {"matmul " name " " #precision, \
@@ -244,6 +262,7 @@ const kernel matmul_kernels[] = {
     ENCODER(INT8_FOR_7_BITS_BY_16, VECTOR),
     ENCODER(INT8_FOR_BYTES, VECTOR),
     ENCODER(INT8_FOR_WINT2, VECTOR | WITH_VBMI),
+    {ENTRY(measure_units), VECTOR, check_measure_units, 0},
 
     IN_PLACE(F32, PORTABLE | VECTOR, PORTABLE | VECTOR),
     IN_PLACE(F16, VECTOR, VECTOR),

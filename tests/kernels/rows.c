@@ -36,7 +36,8 @@ static void check_add(const moe_kernels *kernels, unsigned dtype) {
 /* It must have the very bits of `add` and `store`, which are checked above. */
 static void check_combine(const moe_kernels *kernels, unsigned dtype) {
     FOR_EACH_LENGTH(n) {
-        moe_weighted_rows rows = {.count = is_timing() ? 8 : 1 + n % MOE_MAX_ADDED_ROWS};
+        moe_weighted_rows rows = {.count = is_timing() ? 8 : 1 + n % MOE_MAX_ADDED_ROWS,
+                                  .streams = !is_timing() && one_in(2)};
         float *sum = test_memory((size_t)n * sizeof *sum);
         for (int64_t j = 0; j < rows.count; j++) {
             rows.rows[j] = rows.upcoming[j] = gaussian(TENSOR(dtype, n), 1).data;

@@ -147,8 +147,7 @@ void set_schedule(moe_context *ctx, schedule plan) {
     ctx->pool = ctx;
     ctx->grain = 1;
     ctx->piece_bytes = plan.piece_bytes ? plan.piece_bytes : MOE_DEFAULT_PIECE_BYTES;
-    moe_scratch_free(&ctx->scratch, &ctx->allocator);
-    memset(ctx->scratch.buffers, 0, sizeof ctx->scratch.buffers);
+    moe_context_trim(ctx);
     memset(ctx->scratch.arena, 0xff, sizeof ctx->scratch.arena);
 }
 

@@ -51,6 +51,7 @@ typedef struct field {
 
 #define FLOATS "F32, F16 or BF16"
 #define INDICES "I32 or I64"
+#define IDS "I16, I32 or I64"
 
 /* The rejections that all ops share: each field malformed in every way, and no ctx or args. */
 void check_fields(const test_op *op, const void *args, const field *fields, int count);

@@ -17,15 +17,19 @@ static void normalize(moe_dtype dtype, void *y, moe_floats x, float factor, moe_
     }
 }
 
-static void rope(moe_rope_style style, float *y, const float *x, const float *cos, const float *sin,
+static float element(moe_floats array, int64_t i) {
+    return moe_load_float(array.dtype, array.data, i);
+}
+
+static void rope(moe_rope_style style, void *y, moe_floats x, moe_floats cos, moe_floats sin,
                  int64_t n) {
     for (int64_t pair = 0; pair < n / 2; pair++) {
-        float first = x[style == MOE_ROPE_HALF ? pair : 2 * pair];
-        float second = x[style == MOE_ROPE_HALF ? pair + n / 2 : 2 * pair + 1];
+        float first = element(x, style == MOE_ROPE_HALF ? pair : 2 * pair);
+        float second = element(x, style == MOE_ROPE_HALF ? pair + n / 2 : 2 * pair + 1);
         int64_t i = style == MOE_ROPE_PAIRS ? 2 * pair : pair;
         int64_t j = style == MOE_ROPE_PAIRS ? i + 1 : i + n / 2;
-        y[i] = first * cos[i] - second * sin[i];
-        y[j] = second * cos[j] + first * sin[j];
+        moe_store_float(x.dtype, y, i, first * element(cos, i) - second * element(sin, i));
+        moe_store_float(x.dtype, y, j, second * element(cos, j) + first * element(sin, j));
     }
 }
 

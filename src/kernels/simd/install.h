@@ -12,6 +12,7 @@
 #define BASE_ISA_NAME(name) ISA_EXPAND(MOE_BASE_ISA, name)
 
 void ISA_NAME(install_rows)(moe_kernels *kernels);
+void ISA_NAME(install_combine)(moe_kernels *kernels);
 void ISA_NAME(install_codebook)(moe_kernels *kernels);
 void ISA_NAME(install_route)(moe_kernels *kernels);
 void ISA_NAME(install_kv)(moe_kernels *kernels);
@@ -36,6 +37,7 @@ void ISA_NAME(install_scatter)(moe_kernels *kernels);
 
 static inline void install_shared_kernels(moe_kernels *kernels) {
     ISA_NAME(install_rows)(kernels);
+    ISA_NAME(install_combine)(kernels);
     ISA_NAME(install_codebook)(kernels);
     ISA_NAME(install_route)(kernels);
     ISA_NAME(install_kv)(kernels);

@@ -7,9 +7,30 @@
     }
 MOE_INT8_ENCODINGS(DEFINE_ENCODER)
 
+static void measure_units(moe_unit_level *to, const float *from, int64_t n) {
+    for (int64_t u = 0; u < n / MOE_UNIT; u++) {
+        vi magnitudes[UNIT_VECTORS], most = {0};
+        UNROLL
+        for (int64_t v = 0; v < UNIT_VECTORS; v++) {
+            magnitudes[v] = vi_magnitude(vf_load(from + u * MOE_UNIT + v * LANES));
+            most = vi_max(most, magnitudes[v]);
+        }
+        const int32_t largest = vi_largest(most);
+        vf others = {0};
+        UNROLL
+        for (int64_t v = 0; v < UNIT_VECTORS; v++) {
+            const vf below = (vf)(magnitudes[v] & (magnitudes[v] < largest));
+            others = vf_fma(below, below, others);
+        }
+        to[u] = (moe_unit_level){moe_bits_float((uint32_t)largest),
+                                 vf_sum(others) * (1.0F / (MOE_UNIT - 1))};
+    }
+}
+
 #define INSTALL_ENCODER(name, ...)                                                                 \
     kernels->encoders[MOE_ENCODING_##name] = (moe_encoder){encode_##name, sizeof(int8_unit)};
 
 void ISA_NAME(install_int8_encode)(moe_kernels *kernels) {
     MOE_INT8_ENCODINGS(INSTALL_ENCODER)
+    kernels->measure_units = measure_units;
 }

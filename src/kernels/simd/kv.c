@@ -1,21 +1,8 @@
 /* RMSNorm and RoPE. */
-#include "kernels/simd/vector.h"
+#include "kernels/simd/two_vectors.h"
 
 /* Independent sums, to cover the latency of an FMA. */
 #define SUMS 4
-
-typedef struct two_vectors {
-    vf first, second;
-} two_vectors;
-
-/* 2 * LANES elements from i on. BF16 comes as the even elements and the odd ones, which takes no
- * shuffle. */
-MOE_INLINE two_vectors load_two(moe_dtype dtype, const void *from, int64_t i) {
-    if (dtype != MOE_BF16)
-        return (two_vectors){vf_load_as(dtype, from, i), vf_load_as(dtype, from, i + LANES)};
-    vu both = (vu)vi_load((const uint16_t *)from + i);
-    return (two_vectors){(vf)(both << 16), (vf)(both & 0xffff0000)};
-}
 
 MOE_INLINE float sum_squares_of(moe_dtype dtype, const void *x, int64_t n) {
     vf sums[SUMS] = {0};
@@ -71,19 +58,15 @@ MOE_INLINE int64_t normalize_to_f32(void *y, moe_floats x, float factor, moe_flo
     return normalize_vectors(MOE_F32, y, x, factor, known_as(MOE_F32, gamma), n);
 }
 
-/* Rounding needs no test for NaN here: the low half of any that arises is zero, and cannot carry.
- */
 MOE_INLINE int64_t normalize_bf16(uint16_t *y, const void *x, float factor, const void *gamma,
                                   int64_t n) {
     factor = isnan(factor) ? NAN : factor;
     int64_t i = 0;
+#pragma GCC unroll 4
     for (; i + 2 * LANES <= n; i += 2 * LANES) {
         two_vectors values = load_two(MOE_BF16, x, i), gains = load_two(MOE_BF16, gamma, i);
-        vu even = (vu)(values.first * factor * gains.first);
-        vu odd = (vu)(values.second * factor * gains.second);
-        even += 0x7fff + (even >> 16 & 1);
-        odd += 0x7fff + (odd >> 16 & 1);
-        vf_store(y + i, (vf)vu_join(even >> 16, odd));
+        vf_store(y + i, (vf)narrow_two((two_vectors){values.first * factor * gains.first,
+                                                     values.second * factor * gains.second}));
     }
     return i;
 }
@@ -107,20 +90,21 @@ static void normalize(moe_dtype dtype, void *y, moe_floats x, float factor, moe_
 }
 
 typedef struct rotation {
-    float *y;
-    const float *x, *cos, *sin;
+    void *y;
+    const void *x, *cos, *sin;
+    moe_dtype dtype, angles;
     int64_t half;
 } rotation;
 
 /* y = a * cos + b * sin, from element i on. */
 MOE_INLINE void combine(rotation r, int64_t i, int64_t lanes, vf a, vf b) {
-    vf sum = vf_fma(a, vf_load_some(MOE_F32, r.cos, i, lanes),
-                    b * vf_load_some(MOE_F32, r.sin, i, lanes));
-    vf_store_some(MOE_F32, r.y, i, lanes, sum);
+    vf sum = vf_fma(a, vf_load_some(r.angles, r.cos, i, lanes),
+                    b * vf_load_some(r.angles, r.sin, i, lanes));
+    vf_store_some(r.dtype, r.y, i, lanes, sum);
 }
 
 MOE_INLINE void rotate_neighbours(rotation r, int64_t i, int64_t lanes) {
-    vf a = vf_load_some(MOE_F32, r.x, i, lanes);
+    vf a = vf_load_some(r.dtype, r.x, i, lanes);
     vu even_signs = ~(vu)vi_lane_numbers() << 31;
     combine(r, i, lanes, a, (vf)((vu)vf_swap_pairs(a) ^ even_signs));
 }
@@ -136,11 +120,15 @@ MOE_INLINE void rotate_pairs(moe_rope_style style, rotation r, int64_t i, int64_
     }
     vf first, second;
     if (style == MOE_ROPE_HALF) {
-        first = vf_load_some(MOE_F32, r.x, i, pairs);
-        second = vf_load_some(MOE_F32, r.x, r.half + i, pairs);
+        first = vf_load_some(r.dtype, r.x, i, pairs);
+        second = vf_load_some(r.dtype, r.x, r.half + i, pairs);
+    } else if (r.dtype == MOE_BF16 && pairs == LANES) {
+        const two_vectors both = load_two(MOE_BF16, r.x, 2 * i);
+        first = both.first;
+        second = both.second;
     } else {
-        vf low = vf_load_some(MOE_F32, r.x, 2 * i, 2 * pairs);
-        vf high = beyond > 0 ? vf_load_some(MOE_F32, r.x, 2 * i + LANES, beyond) : low;
+        vf low = vf_load_some(r.dtype, r.x, 2 * i, 2 * pairs);
+        vf high = beyond > 0 ? vf_load_some(r.dtype, r.x, 2 * i + LANES, beyond) : low;
         first = vf_evens(low, high);
         second = vf_evens(vf_swap_pairs(low), vf_swap_pairs(high));
     }
@@ -148,13 +136,28 @@ MOE_INLINE void rotate_pairs(moe_rope_style style, rotation r, int64_t i, int64_
     combine(r, r.half + i, pairs, second, first);
 }
 
-/* NOLINTNEXTLINE(readability-non-const-parameter): y is written through the struct */
-static void rope(moe_rope_style style, float *y, const float *x, const float *cos, const float *sin,
-                 int64_t n) {
-    rotation r = {y, x, cos, sin, n / 2};
+MOE_INLINE int64_t rotate_vectors(moe_rope_style style, rotation r, moe_dtype dtype,
+                                  moe_dtype angles) {
+    r.dtype = dtype;
+    r.angles = angles;
     int64_t i = 0;
     for (; i + LANES <= r.half; i += LANES)
         rotate_pairs(style, r, i, LANES);
+    return i;
+}
+
+static void rope(moe_rope_style style, void *y, moe_floats x, moe_floats cos, moe_floats sin,
+                 int64_t n) {
+    const rotation r = {y, x.data, cos.data, sin.data, x.dtype, cos.dtype, n / 2};
+    int64_t i;
+    if (x.dtype == MOE_F32)
+        i = rotate_vectors(style, r, MOE_F32, MOE_F32);
+    else if (cos.dtype == MOE_F32)
+        i = x.dtype == MOE_BF16 ? rotate_vectors(style, r, MOE_BF16, MOE_F32)
+                                : rotate_vectors(style, r, MOE_F16, MOE_F32);
+    else
+        i = x.dtype == MOE_BF16 ? rotate_vectors(style, r, MOE_BF16, MOE_BF16)
+                                : rotate_vectors(style, r, MOE_F16, MOE_F16);
     if (i < r.half)
         rotate_pairs(style, r, i, r.half - i);
 }

@@ -1,9 +1,6 @@
 /* Element-wise kernels. */
 #include "kernels/simd/vector.h"
 
-/* Vectors that combine keeps in registers while it goes through the rows. */
-#define SUM_VECTORS 8
-
 MOE_INLINE void convert(moe_dtype to_dtype, void *to, moe_dtype from_dtype, const void *from,
                         int64_t n) {
     int64_t i = 0;
@@ -13,18 +10,10 @@ MOE_INLINE void convert(moe_dtype to_dtype, void *to, moe_dtype from_dtype, cons
         vf_store_some(to_dtype, to, i, n - i, vf_load_some(from_dtype, from, i, n - i));
 }
 
-/* `vectors` vectors from element i on, of `lanes` elements each. */
-MOE_INLINE void add_row(moe_dtype dtype, vf *sums, const void *row, float weight, int64_t i,
-                        int vectors, int64_t lanes) {
-    UNROLL
-    for (int v = 0; v < vectors; v++)
-        sums[v] = vf_fma(vf_load_some(dtype, row, i + v * LANES, lanes), vf_set(weight), sums[v]);
-}
-
 MOE_INLINE void add_vector(moe_dtype dtype, float *sum, const void *row, float weight, int64_t i,
                            int64_t lanes) {
     vf sums = vf_load_some(MOE_F32, sum, i, lanes);
-    add_row(dtype, &sums, row, weight, i, 1, lanes);
+    sums = vf_fma(vf_load_some(dtype, row, i, lanes), vf_set(weight), sums);
     vf_store_some(MOE_F32, sum, i, lanes, sums);
 }
 
@@ -35,41 +24,6 @@ MOE_INLINE void add(moe_dtype dtype, float *sum, const void *row, float weight, 
         add_vector(dtype, sum, row, weight, i, LANES);
     if (i < n)
         add_vector(dtype, sum, row, weight, i, n - i);
-}
-
-MOE_INLINE void combine_vectors(moe_dtype dtype, void *to, const moe_weighted_rows *from, int64_t i,
-                                int vectors, int64_t lanes) {
-    const int64_t size = moe_element_size(dtype);
-    vf sums[SUM_VECTORS] = {{0}};
-    for (int64_t j = 0; j < from->count; j++) {
-        UNROLL
-        for (int64_t at = 0; at < vectors * LANES * size; at += MOE_CACHE_LINE)
-            moe_prefetch(from->upcoming[j], i * size + at);
-        add_row(dtype, sums, from->rows[j], from->weights[j], i, vectors, lanes);
-    }
-    UNROLL
-    for (int v = 0; v < vectors; v++)
-        vf_store_some(dtype, to, i + v * LANES, lanes, sums[v]);
-}
-
-MOE_INLINE void combine(moe_dtype dtype, void *to, const moe_weighted_rows *from, int64_t n) {
-    int64_t i = 0;
-    for (; i + SUM_VECTORS * LANES <= n; i += SUM_VECTORS * LANES)
-        combine_vectors(dtype, to, from, i, SUM_VECTORS, LANES);
-    for (; i < n; i += LANES)
-        combine_vectors(dtype, to, from, i, 1, n - i);
-}
-
-static void combine_f32(void *to, const moe_weighted_rows *rows, int64_t n) {
-    combine(MOE_F32, to, rows, n);
-}
-
-static void combine_f16(void *to, const moe_weighted_rows *rows, int64_t n) {
-    combine(MOE_F16, to, rows, n);
-}
-
-static void combine_bf16(void *to, const moe_weighted_rows *rows, int64_t n) {
-    combine(MOE_BF16, to, rows, n);
 }
 
 static void load_f32(float *to, const void *from, int64_t n) {
@@ -168,9 +122,6 @@ void ISA_NAME(install_rows)(moe_kernels *kernels) {
     kernels->add[MOE_F32] = add_f32;
     kernels->add[MOE_F16] = add_f16;
     kernels->add[MOE_BF16] = add_bf16;
-    kernels->combine[MOE_F32] = combine_f32;
-    kernels->combine[MOE_F16] = combine_f16;
-    kernels->combine[MOE_BF16] = combine_bf16;
     kernels->activate = activate;
     kernels->stream = stream;
 }

@@ -1,0 +1,32 @@
+/* Finds the rows that int8 would wrong. A block's step follows its largest value, so an outlier
+ * rounds its neighbours away. Such a row is multiplied as under MOE_PRECISION_EXACT. */
+#ifndef MOE_OPS_OUTLIERS_H
+#define MOE_OPS_OUTLIERS_H
+
+#include "kernels/encoding.h"
+
+/* The most that the blocks' largest values may be over the other values, as root mean squares.
+ * Gaussian values have 2.5, and the relative error of rounding is 0.0021 times this. Gate and up
+ * both feel that of an expert's input, and their errors add up. */
+#define MOE_MOST_FOR_GATE_AND_UP 9.5F
+#define MOE_MOST_FOR_ONE_PRODUCT 20.0F
+
+typedef struct moe_row_levels {
+    bool has_outlier[2]; /* for steps that one unit has to itself, and that two share */
+    moe_unit_level units[];
+} moe_row_levels;
+
+static inline int64_t moe_row_levels_bytes(int64_t length) {
+    return (int64_t)sizeof(moe_row_levels) +
+           moe_ceil_div(length, MOE_UNIT) * (int64_t)sizeof(moe_unit_level);
+}
+
+/* Sets has_outlier, once all the row's units are measured. */
+void moe_judge_row(moe_row_levels *levels, int64_t length, float most);
+
+static inline bool moe_wrongs(const moe_row_levels *levels, moe_encoding encoding) {
+    return moe_is_int8(encoding) &&
+           levels->has_outlier[moe_int8_encodings[encoding].group > MOE_UNIT];
+}
+
+#endif
