@@ -23,6 +23,7 @@ from ._ggml import ggml_weight
 from ._kv_cache import kv_rmsnorm_rope_cache
 from ._native import VERSION as _VERSION
 from ._quantize import dequantize, quantize
+from ._scratch import layer_scratch_bytes, release_scratch, reserve_scratch, scratch_bytes
 from ._weights import Weight, pack, unpack
 
 _sharing.register()
@@ -45,12 +46,16 @@ __all__ = [
     "ggml_weight",
     "kv_rmsnorm_rope_cache",
     "layer",
+    "layer_scratch_bytes",
     "limit_capacity",
     "masked_scatter",
     "pack",
     "project",
     "quantize",
+    "release_scratch",
+    "reserve_scratch",
     "route",
+    "scratch_bytes",
     "set_backend",
     "set_num_threads",
     "token_permute",

@@ -25,6 +25,13 @@ from ._libraries import library_of
 
 T = TypeVar("T")
 
+_LIMITS = {
+    **dict.fromkeys(("expert_ids", "row_map", "index", "positions"), (_native.MAX_SLOTS, "slots")),
+    **dict.fromkeys(
+        ("cum_count", "counts", "capacity", "expert_map"), (_native.MAX_EXPERTS, "experts")
+    ),
+}
+
 
 def _spread(view: View, itemsize: int) -> View:
     """C refuses strides that are all zero, so one value that fills a tensor becomes a line."""
@@ -78,6 +85,10 @@ class Call:
             view = self.view(name, library.reinterpret(array, DTYPE_NAMES[carrier(dtype)]))
             return view[0], dtype, *view[2:]
         _, _, shape, strides, _ = view
+        # C checks these too, but only after memory has been taken for the outputs.
+        if name in _LIMITS and (count := math.prod(shape)) > _LIMITS[name][0]:
+            most, unit = _LIMITS[name]
+            raise self.error(f"{name} has {count} {unit}, but the limit is {most}", "MOE_ERR_SHAPE")
         if any(strides) or math.prod(shape) <= 1:
             return view
         if written:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import sys
 import threading
+from collections.abc import Iterator
 
 from . import _native
 
@@ -31,14 +33,28 @@ def _create(threads: int, backend: str | None) -> tuple[_native.Context, int, st
 
 
 def current() -> _Context:
-    """This thread's context, made anew if the choice of threads or backend has changed."""
+    """This thread's context, under the present choice of threads and backend."""
     # Teams of two sizes would make the shared OpenMP runtime end and start threads at every turn.
     torch_threads = getattr(sys.modules.get("torch"), "get_num_threads", None)
     choice = (_threads or (torch_threads() if torch_threads else 0), _backend)
     if _context.choice != choice:
-        _context.handle, _context.threads, _context.backend = _create(*choice)
+        if _context.choice is not None and _context.choice[1] == _backend:
+            _context.threads = _native.set_threads(_context.handle, choice[0])
+        else:
+            _context.handle, _context.threads, _context.backend = _create(*choice)
         _context.choice = choice
     return _context
+
+
+@contextlib.contextmanager
+def taken() -> Iterator[_native.Context]:
+    """For a call during which a signal's handler may run. Its own calls get another context."""
+    state = dict(vars(current()))
+    _context.choice = None
+    try:
+        yield state["handle"]
+    finally:
+        vars(_context).update(state)
 
 
 # A forked child runs on one thread, which only a new context would report.

@@ -4,8 +4,10 @@ import itertools
 
 from ._arrays import A, Array, DType
 from ._call import Call
+from ._dlpack import adopting
 
 
+@adopting
 def masked_scatter(x: A, mask: Array, values: Array, *, out: A | None = None) -> A:
     """Where `mask` is true, takes the next of `values`, and elsewhere `x`, in row-major order.
 
@@ -23,6 +25,7 @@ def masked_scatter(x: A, mask: Array, values: Array, *, out: A | None = None) ->
     return result
 
 
+@adopting
 def convert(in_: A, dtype: DType) -> A:
     """Converts between float types, fp8 included, rounding once, to nearest even.
 

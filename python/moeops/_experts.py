@@ -12,6 +12,7 @@ import numpy as np
 from . import _context, _native
 from ._arrays import Array
 from ._call import Call
+from ._dlpack import adopt
 from ._errors import MoeError
 from ._handles import Handle
 from ._watch import Watch
@@ -46,6 +47,10 @@ class Bank:
     gate_scale: "Array | None" = None
     up_scale: "Array | None" = None
     down_scale: "Array | None" = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            object.__setattr__(self, name, adopt(value))
 
 
 class _Parts(NamedTuple):
@@ -207,11 +212,15 @@ class Experts:
         return make(*banks)
 
 
-def run_on(call: Call, experts: Experts) -> None:
-    """Runs a call that has all its other fields."""
+def description_of(call: Call, experts: Experts) -> Description:
     if not isinstance(experts, Experts):
         raise call.wrong_type("experts", experts, "an Experts")
-    description = experts._description  # held for as long as C uses its handle
+    return experts._description
+
+
+def run_on(call: Call, experts: Experts) -> None:
+    """Runs a call that has all its other fields."""
+    description = description_of(call, experts)  # held for as long as C uses its handle
     if description.watch.unmoved(call.fields):
         try:
             return call.run(experts=description.handle)

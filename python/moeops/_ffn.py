@@ -7,6 +7,7 @@ from typing import Any
 from . import _native
 from ._arrays import A, Array
 from ._call import Call, axis
+from ._dlpack import adopting
 from ._experts import Experts, run_on
 from ._weights import Weight, as_weight, weight_fields
 
@@ -30,7 +31,7 @@ def layer(
     is "fast", which may round the activations to int8 or bf16, or "exact". With `weigh_inputs`,
     the weights multiply each expert's input instead.
     """
-    run: Callable[..., A] = run_layer
+    run: Callable[..., A] = _run_adopted
     # Whoever holds a tensor has imported PyTorch already.
     torch: Any = sys.modules.get("torch")
     if isinstance(x, getattr(torch, "Tensor", ())) and torch.compiler.is_compiling():
@@ -65,6 +66,9 @@ def run_layer(
     return result
 
 
+_run_adopted = adopting(run_layer)
+
+
 def _add_sorted(call: Call, x: A, cum_count: "Array | None", counts: "Array | None") -> A:
     """Returns the output, which the call has yet to fill."""
     dtype = call.main("x", x)
@@ -73,6 +77,7 @@ def _add_sorted(call: Call, x: A, cum_count: "Array | None", counts: "Array | No
     return out
 
 
+@adopting
 def expert_ffn(
     experts: Experts,
     x: A,
@@ -93,6 +98,7 @@ def expert_ffn(
     return out
 
 
+@adopting
 def wint2_expert_ffn(
     gate_up: Weight,
     down: Weight,
@@ -111,6 +117,7 @@ def wint2_expert_ffn(
     return out
 
 
+@adopting
 def project(
     weight: "Weight | Array",
     x: A,

@@ -2,11 +2,14 @@
 
 from typing import Any
 
+from . import _context, _native
 from ._arrays import Array, DType
 from ._call import Call
+from ._dlpack import adopting
 from ._weights import Weight, as_weight, dense_shape, describe_format, weight_fields
 
 
+@adopting
 def quantize(
     source: Array,
     format: str,
@@ -38,10 +41,13 @@ def quantize(
     for part, (dtype, shape) in describe_format("moe_quantize", format, *sizes).items():
         fields[part], _ = call.allocate(part, shape[3 - source.ndim :], dtype)
     weight = Weight(format, **fields)
-    call.run(weight=weight_fields(call, "weight", weight), damping=damping)
+    call.fields.update(weight=weight_fields(call, "weight", weight), damping=damping)
+    with _context.taken() as context:
+        _native.run(context, "moe_quantize", call.fields)
     return weight
 
 
+@adopting
 def dequantize(weight: "Weight | Array", *, dtype: "DType | None" = None) -> Any:
     """Decodes a weight to `dtype`, or float32, in the library of its `data`. Ignores its bias."""
     call = Call("moe_dequantize")

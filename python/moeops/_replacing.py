@@ -2,28 +2,44 @@
 
 import contextlib
 import os
-import shutil
-import tempfile
+import secrets
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
+
+PREFIX = ".moeops-"
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Writes beside `path` and renames, so a mapping of the old file keeps the old bytes."""
-    with tempfile.TemporaryDirectory(prefix=".moeops-", dir=path.parent) as folder:
-        new = Path(folder, "new")
+    name = PREFIX + secrets.token_hex(8)
+    with contextlib.ExitStack() as exits:
         try:
-            with new.open("wb") as file:
+            folder = os.open(path.parent, os.O_RDONLY)
+            exits.callback(os.close, folder)
+            exits.callback(path.with_name(name).unlink, missing_ok=True)
+            with open(_create(folder, name), "wb") as file:
                 yield file
+                file.flush()
+                if path.exists():
+                    os.fchmod(file.fileno(), stat.S_IMODE(path.stat().st_mode))
+                os.fsync(file.fileno())
+                if not path.with_name(name).exists():
+                    os.link(f"/proc/self/fd/{file.fileno()}", name, dst_dir_fd=folder)
+            path.with_name(name).replace(path)
+            os.fsync(folder)
         except OSError as error:
-            raise OSError(f"could not write {path}: {error}") from error
-        if path.exists():
-            shutil.copymode(path, new)
-        sync(new)
-        new.replace(path)
-    sync(path.parent)
+            raise type(error)(f"could not write {path}: {error}") from error
+
+
+def _create(folder: int, name: str) -> int:
+    """A file with no name yet leaves nothing if the process is killed. NFS has no such files."""
+    try:
+        return os.open(".", os.O_TMPFILE | os.O_WRONLY, 0o666, dir_fd=folder)
+    except (AttributeError, OSError):
+        return os.open(name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666, dir_fd=folder)
 
 
 def sync(path: Path) -> None:

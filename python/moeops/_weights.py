@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self, SupportsIndex, TypeAlias
 from . import _context, _memory, _native
 from ._arrays import Array, carrier, dtype_name, stand_in
 from ._call import Call, axis
+from ._dlpack import adopt, adopting
 from ._libraries import library_of
 
 # The dtype and shape of each array of a weight.
@@ -65,6 +66,8 @@ class Weight:
     def __post_init__(self) -> None:
         if isinstance(self.format, str):
             object.__setattr__(self, "format", self.format.lower())
+        for name, array in self.arrays.items():
+            object.__setattr__(self, name, adopt(array))
 
     @property
     def arrays(self) -> dict[str, Array]:
@@ -165,6 +168,7 @@ def check_weight(call: Call, weight: Weight) -> tuple[int, int, int]:
     return call.ask(_native.weight_shape, weight_fields(call, "weight", weight))
 
 
+@adopting
 def pack(weight: "Weight | Array") -> Weight:
     """Copies a weight into the order that the kernels want. Every op takes the result.
 

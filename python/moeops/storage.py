@@ -119,6 +119,8 @@ def _check_target(path: Path) -> None:
         return
     if not path.is_file():
         raise FileExistsError(f"could not write {path}: it is not a regular file")
+    if not path.stat().st_mode & 0o222 or not os.access(path, os.W_OK):
+        raise PermissionError(f"could not write {path}: it is read-only")
     with contextlib.suppress(safetensors.SafetensorError), safetensors.safe_open(path, "pt") as old:
         if "moeops.version" not in (old.metadata() or {}):
             raise FileExistsError(

@@ -143,7 +143,8 @@ bool read_rope_style(place at, PyObject *value, void *target) {
 
 bool read_score(place at, PyObject *value, void *target) {
     return read_enum(at, value, target,
-                     NAMES([MOE_SCORE_SOFTMAX] = "softmax", [MOE_SCORE_SIGMOID] = "sigmoid"));
+                     NAMES([MOE_SCORE_SOFTMAX] = "softmax", [MOE_SCORE_SIGMOID] = "sigmoid",
+                           [MOE_SCORE_SQRTSOFTPLUS] = "sqrtsoftplus"));
 }
 
 static bool read_axes(place at, PyObject *tuple, Py_ssize_t ndim, int64_t *axes) {

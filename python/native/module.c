@@ -1,30 +1,10 @@
 /* moeops._native, whose interface is in _native.pyi. It trusts the addresses that it is given. */
+#include "context.h"
 #include "ops.h"
 #include "weights.h"
 
-static void destroy_context(PyObject *capsule) {
-    moe_context_destroy(PyCapsule_GetPointer(capsule, CONTEXT_CAPSULE));
-}
-
 static void destroy_experts(PyObject *capsule) {
     moe_experts_destroy(PyCapsule_GetPointer(capsule, EXPERTS_CAPSULE));
-}
-
-static PyObject *create_context(PyObject *module, PyObject *dict) {
-    (void)module;
-    static const field fields[] = {
-        FIELD(moe_context_options, threads), FIELD(moe_context_options, backend), {0}};
-    moe_context_options options = {0};
-    moe_context *ctx;
-    if (!read_fields("moe_context_create", fields, dict, &options) ||
-        !succeeded(NULL, moe_context_create(&options, &ctx)))
-        return NULL;
-    PyObject *capsule = PyCapsule_New(ctx, CONTEXT_CAPSULE, destroy_context);
-    if (!capsule) {
-        moe_context_destroy(ctx);
-        return NULL;
-    }
-    return Py_BuildValue("Nis", capsule, moe_context_threads(ctx), moe_context_backend(ctx));
 }
 
 static bool read_banks(const char *op, PyObject *list, int32_t count, moe_expert_bank *banks) {
@@ -120,8 +100,13 @@ PyMODINIT_FUNC PyInit__native(void) {
         {"describe_unpacked", describe_unpacked, METH_VARARGS, NULL},
         {"describe_weight", describe_weight, METH_VARARGS, NULL},
         {"format_from_ggml_type", format_from_ggml_type, METH_VARARGS, NULL},
+        {"layer_scratch_bytes", layer_scratch_bytes, METH_VARARGS, NULL},
         {"pack_bytes", pack_bytes, METH_VARARGS, NULL},
+        {"reserve", reserve, METH_VARARGS, NULL},
         {"run", run, METH_VARARGS, NULL},
+        {"scratch_bytes", scratch_bytes, METH_O, NULL},
+        {"set_threads", set_threads, METH_VARARGS, NULL},
+        {"trim", trim, METH_O, NULL},
         {"weight_shape", weight_shape, METH_VARARGS, NULL},
         {0},
     };

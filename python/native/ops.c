@@ -1,9 +1,36 @@
 #include "ops.h"
 
 #include <string.h>
+#include <time.h>
 
 bool succeeded(const moe_context *ctx, moe_status status) {
+    if (status == MOE_ERR_INTERRUPTED) /* A signal's handler has raised its exception. */
+        return false;
     return status == MOE_OK || raise_error(status, "%s", moe_last_error(ctx));
+}
+
+/* Taking the GIL can mean a wait, so it is done only once in so many nanoseconds. */
+#define SIGNAL_PERIOD 100000000
+
+static bool has_signal(void *user) {
+    long *period = user;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    const long before = *period;
+    *period = (long)now.tv_sec * (1000000000 / SIGNAL_PERIOD) + now.tv_nsec / SIGNAL_PERIOD;
+    if (*period == before || before == 0)
+        return false;
+    const PyGILState_STATE gil = PyGILState_Ensure();
+    const bool raised = PyErr_CheckSignals() != 0;
+    PyGILState_Release(gil);
+    return raised;
+}
+
+static moe_status quantize_until_a_signal(moe_context *ctx, moe_quantize_args *args) {
+    long period = 0;
+    args->interrupt = has_signal;
+    args->user = &period;
+    return moe_quantize(ctx, args);
 }
 
 /* One line for each op, with its fields. */
@@ -12,15 +39,15 @@ bool succeeded(const moe_context *ctx, moe_status status) {
     OP(moe_expert_count, F(expert_ids), F(counts), F(cum_count))                                   \
     OP(moe_assign_pos, F(expert_ids), F(cum_count), F(pos))                                        \
     OP(moe_token_permute, F(tokens), F(expert_ids), F(num_out_tokens), F(permuted), F(row_map),    \
-       F(cum_count))                                                                               \
-    OP(moe_token_unpermute, F(permuted), F(row_map), F(weights), F(out))                           \
+       F(cum_count), F(full_row_map))                                                               \
+    OP(moe_token_unpermute, F(permuted), F(row_map), F(weights), F(out), F(full_row_map))          \
     OP(moe_route, F(logits), F(score), F(bias), F(groups), F(top_groups), F(group_top),            \
        F(normalize), F(scale), F(expert_ids), F(weights))                                          \
-    OP(moe_limit_capacity, F(expert_ids), F(capacity), F(out))                                     \
+    OP(moe_limit_capacity, F(expert_ids), F(capacity), F(out), F(weights))                         \
     OP(masked_scatter, F(x), F(mask), F(values), F(out))                                           \
     OP(kv_rmsnorm_rope_cache, F(kv), F(gamma), F(cos), F(sin), F(index), F(epsilon), F(v),         \
        F(cache_mode), F(rope_style), F(k_scale), F(k_offset), F(v_scale), F(v_offset), F(k_cache), \
-       F(v_cache), F(k_out), F(v_out))                                                             \
+       F(v_cache), F(k_out), F(v_out), F(positions))                                               \
     OP(moe_convert, F(in), F(out))                                                                 \
     OP(moe_quantize, F(source), F(importance), F(weight), F(hessian), F(damping))                  \
     OP(moe_dequantize, F(weight), F(out))                                                          \
@@ -43,7 +70,9 @@ bool succeeded(const moe_context *ctx, moe_status status) {
         if (!read_fields(#op, fields, dict, &args))                                                \
             return false;                                                                          \
         PyThreadState *thread = PyEval_SaveThread();                                               \
-        moe_status status = op(ctx, &args);                                                        \
+        moe_status status = _Generic(&args, moe_quantize_args *                                    \
+                                     : quantize_until_a_signal, default                            \
+                                     : (op))(ctx, &args);                                          \
         PyEval_RestoreThread(thread);                                                              \
         return succeeded(ctx, status);                                                             \
     }

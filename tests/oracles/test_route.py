@@ -37,8 +37,13 @@ def deepseek_v3(config, router):
     }
 
 
+def deepseek_v4(config, router):
+    bias, scale = router.e_score_correction_bias, config.routed_scaling_factor
+    return {"score": config.scoring_func, "bias": bias, "normalize": True, "scale": scale}
+
+
 def ernie(config, router):
-    return {"bias": router.moe_statics.e_score_correction_bias[0], "normalize": True}
+    return {"bias": router.moe_statics.e_score_correction_bias, "normalize": True}
 
 
 # By model type: the router class, our arguments, and whether it lists the best expert first.
@@ -50,6 +55,7 @@ FAMILIES = {
     "olmoe": ("OlmoeTopKRouter", qwen3, True),
     "deepseek_v2": ("DeepseekV2TopkRouter", deepseek_v2, False),
     "deepseek_v3": ("DeepseekV3TopkRouter", deepseek_v3, False),
+    "deepseek_v4": ("DeepseekV4TopKRouter", deepseek_v4, False),
     "glm4_moe": ("Glm4MoeTopkRouter", deepseek_v3, False),
     "ernie4_5_moe": ("Ernie4_5_MoeTopKRouter", ernie, True),
 }
@@ -77,6 +83,7 @@ CASES = {
     "DeepSeek-V2, greedy": ("deepseek_v2", 64, 6, {"topk_method": "greedy"}),
     "DeepSeek-V3": ("deepseek_v3", 256, 8, {"n_group": 8, "topk_group": 4}),
     "DeepSeek-V3, raw": ("deepseek_v3", 35, 5, {"n_group": 7, "norm_topk_prob": False}),
+    "DeepSeek-V4": ("deepseek_v4", 256, 6, {}),
     "GLM-4 MoE": ("glm4_moe", 128, 8, {"n_group": 1, "topk_group": 1}),
     "GLM-4 MoE, groups": ("glm4_moe", 48, 6, {"n_group": 4, "topk_group": 2}),
     "ERNIE-4.5": ("ernie4_5_moe", 64, 6, {}),

@@ -251,3 +251,46 @@ def test_a_wrong_number_of_axes_is_named(shape):
     ]:
         with refused("SHAPE", f": {name} has shape"):
             call()
+
+
+@both_libraries
+def test_int16_ids_give_int32_counts(array):
+    ids = array(np.zeros((40000, 1)), "int16")
+    counts, _ = moeops.expert_count(ids, 2)
+    _, row_map = moeops.token_permute(ids, ids)
+    assert (counts.tolist(), int(row_map[-1])) == ([40000, 0], 39999)
+    assert moeops.limit_capacity(ids, array([1])).dtype == ids.dtype
+
+
+def test_canns_row_map():
+    """Sorted by id, the slots are 2, 4, 0, 3, 1, 5. Tokens 0 and 2 each lose one."""
+    tokens, ids = np.float32([[1], [10], [100]]), np.array([[1, 2], [0, 1], [0, 2]])
+    rows, row_map = moeops.token_permute(tokens, ids, 4, full_row_map=True)
+    assert row_map.tolist() == [2, 4, 0, 3, 1, 5]
+    out = moeops.token_unpermute(rows, row_map, top_k=2, full_row_map=True)
+    assert out.tolist() == [[1], [20], [100]]
+
+
+def test_megatrons_capacity_and_deepseek_v4s_score():
+    """sqrt(log(1 + e^3)) = sqrt(3.0486), and sqrt(log 2) = sqrt(0.6931)."""
+    kept = moeops.limit_capacity(
+        np.array([[0], [0]]), np.array([1]), weights=np.float32([[0.1], [0.9]])
+    )
+    assert kept.tolist() == [[-1], [0]]
+    ids, weights = moeops.route(np.float32([[0, 3, -2]]), 2, score="sqrtsoftplus")
+    assert ids.tolist() == [[1, 0]]
+    assert_allclose(weights, [[1.7460, 0.8326]], atol=5e-5)
+
+
+def test_rope_by_position_without_a_norm():
+    """Position 1 has the angles 1 and 0.01: (cos a - sin a, then cos a + sin a) for each."""
+    angles = np.float32([[0, 0], [1, 0.01]])
+    ones, place = np.ones((1, 1, 1, 4), np.float32), np.array([[0]])
+    k, v = moeops.kv_rmsnorm_rope_cache(
+        *(ones, None, np.cos(angles), np.sin(angles), place, ones.copy(), ones.copy()),
+        v=2 * ones,
+        positions=np.array([[1]]),
+        rope_style="half",
+    )
+    assert_allclose(k.ravel(), [-0.301, 0.99, 1.382, 1.01], atol=5e-4)
+    assert v.ravel().tolist() == [2] * 4

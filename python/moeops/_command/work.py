@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from moeops._replacing import replacing, sync
+from moeops._replacing import PREFIX, replacing, sync
 
 T = TypeVar("T")
 
@@ -27,14 +27,14 @@ class Work:
         self.result = self.folder / "model"
         self.folder.mkdir(parents=True, exist_ok=True)
         self._lock(exits)
-        leftovers = list(self.folder.glob("**/.moeops-*"))
+        leftovers = list(self.folder.glob(f"**/{PREFIX}*"))
         if not (self.folder / "job.json").exists() and set(self.folder.rglob("*")) - {
             *leftovers,
             self.result,
         }:
             raise FileExistsError(f"{self.folder} is in the way, and is not the work of moeops")
         for leftover in leftovers:
-            shutil.rmtree(leftover)
+            leftover.unlink()
         exits.callback(self._remove_if_empty)
 
     def _lock(self, exits: ExitStack) -> None:
