@@ -51,6 +51,29 @@ static void of_any_size_in_a_token(moe_context *ctx) {
         }
 }
 
+/* The outlier meets the rounding errors of rotated weights, so here the reference sees it too. */
+static void before_a_rotation(moe_context *ctx) {
+    for (int32_t rotation = 4; rotation <= SIZE; rotation *= 8) {
+        moe_quantize_args a = {
+            dequantized(ignoring(MOE_FORMAT_Q8_0, (int64_t)2 * SIZE, SIZE, SPOT), 1,
+                        (int64_t)2 * SIZE, SIZE),
+            .weight = blank_weight(kind_of(MOE_FORMAT_Q8_0), PLAIN, 1, (int64_t)2 * SIZE, SIZE)};
+        a.weight.input_signs = random_signs(TENSOR(MOE_I8, SIZE));
+        a.weight.rotation = rotation;
+        assert_ok(ctx, moe_quantize(ctx, &a));
+        const moe_experts *experts = swiglu_experts(
+            (moe_expert_bank){a.weight, .down = ignoring(MOE_FORMAT_Q8_0, SIZE, SIZE, 0)});
+        const moe_tensor x = gaussian(TENSOR(MOE_F32, 8, SIZE), 1);
+        for (int sigma = 25; sigma < 2000; sigma += sigma / 2) {
+            describe_case("rotation %d, %d sigma", rotation, sigma);
+            for (int64_t t = 0; t < 8; t++)
+                set(&x, t * SIZE + SPOT, sigma);
+            assert_true(
+                close_to(through(ctx, experts, x), through(reference_backend(), experts, x), 5e-2));
+        }
+    }
+}
+
 /* Unit SPOT has a gate of 20 and an up of sigma / 20 from its biases, and down ignores it. */
 static void of_any_size_inside_an_expert(moe_context *ctx) {
     moe_expert_bank bank = {ignoring(MOE_FORMAT_Q8_0, (int64_t)2 * SIZE, SIZE, 0),
@@ -82,7 +105,6 @@ static void in_every_format_only_its_own_row_changes(moe_context *ctx) {
             describe_case("%s%s", kind->name, packs ? ", packed" : "");
             const int64_t k = valid_k(kind, SIZE);
             moe_weight weight = random_weight(kind, VARIED, 1, 64, k);
-            const bool rotates = weight.rotation > 0; /* which may spread it over the whole row */
             weight = packs ? packed(weight) : weight;
             const moe_tensor x = gaussian(TENSOR(MOE_F32, 7, k), 1);
             for (int64_t t = 1; t < 7; t += 3)
@@ -91,9 +113,8 @@ static void in_every_format_only_its_own_row_changes(moe_context *ctx) {
             for (int64_t t = 0; t < 7; t++)
                 assert_true(same_bits(slice(all, t, 1),
                                       projected(ctx, weight, slice(x, t, 1), MOE_PRECISION_FAST)));
-            if (!rotates)
-                assert_true(same_bits(slice(all, 4, 1),
-                                      projected(ctx, weight, slice(x, 4, 1), MOE_PRECISION_EXACT)));
+            assert_true(same_bits(slice(all, 4, 1),
+                                  projected(ctx, weight, slice(x, 4, 1), MOE_PRECISION_EXACT)));
         }
     }
 }
@@ -114,6 +135,7 @@ static void a_token_keeps_its_bits_in_any_batch(moe_context *ctx) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_BACKENDS(of_any_size_in_a_token),
+        TEST_BACKENDS(before_a_rotation),
         TEST_BACKENDS(of_any_size_inside_an_expert),
         TEST_BACKENDS(in_every_format_only_its_own_row_changes),
         TEST_BACKENDS(a_token_keeps_its_bits_in_any_batch),

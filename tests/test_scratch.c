@@ -54,6 +54,17 @@ static void trimming_gives_it_all_back(void) {
     assert_int_equal(moe_context_scratch_bytes(NULL), 0);
 }
 
+static void what_a_trial_call_held_is_enough(moe_context *ctx) {
+    moe_limit_capacity_args a = {random_ids(TENSOR(MOE_I32, 20001), 2),
+                                 filled(TENSOR(MOE_I32, 2), VALUES(9)), TENSOR(MOE_I32, 20001),
+                                 gaussian(TENSOR(MOE_F32, 20001), 1)};
+    assert_ok(ctx, moe_limit_capacity(ctx, &a));
+    assert_ok(ctx, moe_context_reserve(ctx, moe_context_scratch_bytes(ctx)));
+    const int64_t requests = heap.requests;
+    assert_ok(ctx, moe_limit_capacity(ctx, &a));
+    assert_int_equal(heap.requests, requests);
+}
+
 static void a_failed_reservation_keeps_the_last(moe_context *ctx) {
     assert_ok(ctx, moe_context_reserve(ctx, 640));
     heap.refused_request = heap.requests + 1;
@@ -98,8 +109,11 @@ static void threads_change_between_calls(moe_context *ctx) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(a_reserved_layer_allocates_nothing),           TEST(trimming_gives_it_all_back),
-        TEST_BACKENDS(a_failed_reservation_keeps_the_last), TEST(the_size_of_no_batch_is_refused),
+        TEST(a_reserved_layer_allocates_nothing),
+        TEST(trimming_gives_it_all_back),
+        TEST_BACKENDS(what_a_trial_call_held_is_enough),
+        TEST_BACKENDS(a_failed_reservation_keeps_the_last),
+        TEST(the_size_of_no_batch_is_refused),
         TEST_BACKENDS(threads_change_between_calls),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

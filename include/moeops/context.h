@@ -41,8 +41,9 @@ MOE_API int32_t moe_context_threads(const moe_context *ctx);
 /* For later calls; `threads` is as in the options. It is refused inside moe_team_run. */
 MOE_API moe_status moe_context_set_threads(moe_context *ctx, int32_t threads);
 
-/* Takes at least so many bytes of scratch now, in place of what has grown on demand. A call that
- * needs no more allocates nothing; see moe_layer_scratch_bytes. On failure, nothing changes. */
+/* Makes sure that so many bytes of scratch are reserved. If it takes more, it lets go of what has
+ * grown on demand. A call that needs no more allocates nothing; see moe_layer_scratch_bytes. On
+ * failure, nothing changes. */
 MOE_API moe_status moe_context_reserve(moe_context *ctx, size_t bytes);
 
 /* Gives all scratch back, reserved or not. Does nothing for NULL. */

@@ -2,7 +2,7 @@
  *
  * A slot is a flat position t * k + j in expert_ids. Id -1 means "dropped"; any other id outside
  * [0, E) is MOE_ERR_INDEX. A token may name an expert twice. cum_count is the inclusive prefix sum
- * of the experts' counts. An index tensor is I32 or I64, and one of expert ids may be I16 too. */
+ * of the experts' counts. */
 #ifndef MOEOPS_DISPATCH_H
 #define MOEOPS_DISPATCH_H
 

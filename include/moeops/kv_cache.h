@@ -37,8 +37,8 @@ typedef enum moe_rope_style {
  * Without gamma there is no norm, and G follows from D.
  *
  * With `positions`, cos and sin are tables that hold each angle once. Without, they hold each
- * twice, and it is easy to be misread: a table of Dr/2 columns rotates only half as many elements,
- * and a [B, S, Dr] is taken for [N, S, Dr].
+ * twice, and two mistakes give no error: with v, a table of Dr/2 columns rotates only half as many
+ * elements; and when B = N, a [B, S, Dr] is taken for [N, S, Dr].
  *
  * Index -1 skips the write to the caches, and any other index outside them is MOE_ERR_INDEX. Where
  * two tokens name one place, the one with the larger b*S + s wins.

@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 
 from . import _context, _native, _numpy
 from ._call import Call
+from ._dlpack import adopting
 from ._weights import Weight, describe_format
 
 _OP = "ggml_weight"
 
 
+@adopting
 def ggml_weight(type: int, memory: NDArray[Any], shape: Sequence[int]) -> Weight:
     """Views the start of `memory`, a NumPy array of bytes, as a tensor of ggml's type number.
 

@@ -76,7 +76,7 @@ bool moe_scratch_reserve(moe_scratch_pool *pool, const moe_allocator *allocator,
 int64_t moe_scratch_held(const moe_scratch_pool *pool) {
     int64_t bytes = pool->reserved.bytes;
     for (int i = 0; i < MOE_SCRATCH_BUFFERS; i++)
-        bytes += pool->buffers[i].bytes;
+        bytes += moe_round_up(pool->buffers[i].bytes, MOE_CACHE_LINE);
     return bytes;
 }
 

@@ -25,14 +25,24 @@ void moe_encoded_lay_out(moe_encoded *encoded, int64_t length, bool holds_each) 
     encoded->stride = row_bytes | MOE_CACHE_LINE;
 }
 
+static int64_t pad(float *values, int64_t n) {
+    for (; n % MOE_UNIT != 0; n++)
+        values[n] = 0;
+    return n;
+}
+
+void moe_measure_part(const moe_encoded *encoded, int64_t row, int64_t first, float *values,
+                      int64_t n) {
+    if (encoded->outlier_limit > 0)
+        encoded->kernels->measure_units(moe_levels_of(encoded, row)->units + first / MOE_UNIT,
+                                        values, pad(values, n));
+}
+
 void moe_encode_part(const moe_encoded *encoded, moe_encoding encoding, int64_t row, int64_t first,
                      float *values, int64_t n) {
     const moe_encoder *encoder = &encoded->kernels->encoders[encoding];
-    int64_t padded = moe_round_up(n, MOE_UNIT);
-    for (int64_t i = n; i < padded; i++)
-        values[i] = 0;
     encoder->encode(moe_encoded_row(encoded, encoding, row) + moe_encoded_bytes(encoder, first),
-                    values, padded);
+                    values, pad(values, n));
 }
 
 typedef struct encode_job {
@@ -53,15 +63,15 @@ static void encode_task(void *data, int64_t task, int32_t worker) {
             int64_t n = moe_min(PART, job->length - first);
             moe_load_floats(job->kernels, job->x.tensor, moe_position_of(&job->x, row) + first, n,
                             values);
+            moe_measure_part(job->encoded, row, first, values, n);
             moe_rotate(&job->encoded->rotation, first, values, n);
             for (int encoding = 0; encoding < MOE_ENCODING_COUNT; encoding++)
                 if (job->encoded->has[encoding])
                     moe_encode_part(job->encoded, (moe_encoding)encoding, row, first, values, n);
-            if (outlier_limit > 0)
-                moe_measure_part(job->encoded, row, first, values, n);
         }
         if (outlier_limit > 0)
-            moe_judge_row(moe_levels_of(job->encoded, row), job->length, outlier_limit);
+            moe_judge_row(moe_levels_of(job->encoded, row), job->length, outlier_limit,
+                          job->encoded->rotation.block);
     }
 }
 

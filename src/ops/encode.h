@@ -45,12 +45,10 @@ static inline moe_row_levels *moe_levels_of(const moe_encoded *encoded, int64_t 
     return (moe_row_levels *)(encoded->rows + row * encoded->stride);
 }
 
-/* For a part that has just been encoded, and so padded. Once a row is whole, it must be judged. */
-static inline void moe_measure_part(const moe_encoded *encoded, int64_t row, int64_t first,
-                                    const float *values, int64_t n) {
-    encoded->kernels->measure_units(moe_levels_of(encoded, row)->units + first / MOE_UNIT, values,
-                                    moe_round_up(n, MOE_UNIT));
-}
+/* If the rows have levels, measures a part that is not yet rotated. There must be room to pad it.
+ * Once a row is whole, it must be judged. */
+void moe_measure_part(const moe_encoded *encoded, int64_t row, int64_t first, float *values,
+                      int64_t n);
 
 /* Encodes the n values that start at `first` in their row. There must be room to pad them. */
 void moe_encode_part(const moe_encoded *encoded, moe_encoding encoding, int64_t row, int64_t first,

@@ -63,7 +63,8 @@ static void judge_if_whole(const moe_ffn *ffn, const moe_segment *segment, int64
         return;
     for (int64_t r = 0; r < segment->rows; r++)
         moe_judge_row(moe_levels_of(&ffn->hidden, segment->first_row + r), width,
-                      ffn->hidden.outlier_limit);
+                      ffn->hidden.outlier_limit,
+                      moe_rotation_ahead(&segment->projections[MOE_DOWN]).block);
 }
 
 static void activate_columns(const void *data, const moe_segment *segment, moe_range columns,
@@ -83,11 +84,10 @@ static void activate_columns(const void *data, const moe_segment *segment, moe_r
         for (int64_t r = 0; r < segment->rows; r++) {
             float *values = up.values + r * up.stride;
             kernels->activate(&ffn->experts->activation, gate.values + r * gate.stride, values, n);
-            moe_rotate(&rotation, columns.begin, values, n);
             const int64_t row = segment->first_row + r;
+            moe_measure_part(&ffn->hidden, row, columns.begin, values, n);
+            moe_rotate(&rotation, columns.begin, values, n);
             moe_encode_part(&ffn->hidden, encoding, row, columns.begin, values, n);
-            if (ffn->hidden.outlier_limit > 0)
-                moe_measure_part(&ffn->hidden, row, columns.begin, values, n);
             if (moe_is_int8(encoding))
                 moe_encode_part(&ffn->hidden,
                                 moe_encoding_for(kernels, MOE_PRECISION_EXACT, layout), row,

@@ -21,8 +21,8 @@ static inline int64_t moe_row_levels_bytes(int64_t length) {
            moe_ceil_div(length, MOE_UNIT) * (int64_t)sizeof(moe_unit_level);
 }
 
-/* Sets has_outlier, once all the row's units are measured. */
-void moe_judge_row(moe_row_levels *levels, int64_t length, float most);
+/* Sets has_outlier, once all the row's units are measured, before a rotation of that width. */
+void moe_judge_row(moe_row_levels *levels, int64_t length, float most, int64_t rotation);
 
 static inline bool moe_wrongs(const moe_row_levels *levels, moe_encoding encoding) {
     return moe_is_int8(encoding) &&
