@@ -20,6 +20,8 @@ _UNSIGNED = 1
 # Where the code is in what each kind of capsule points to. The bits follow it.
 _CODE_AT = {b"dltensor": 20, b"dltensor_versioned": 52}
 
+_plain: set[type] = set()  # the types that have been seen to need no adopting
+
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
 )
@@ -50,7 +52,8 @@ class _AsIntegers:
 
 def adopt(value: Any) -> Any:
     """Anything but such an array comes back as it is."""
-    if not hasattr(value, "__dlpack__") or library_of(value) is not None:
+    if not hasattr(type(value), "__dlpack__") or library_of(value) is not None:
+        _plain.add(type(value))
         return value
     source = _AsIntegers(value)
     try:
@@ -66,6 +69,8 @@ def adopting(op: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(op)
     def adopted(*args: P.args, **kwargs: P.kwargs) -> T:
+        if _plain.issuperset(map(type, (*args, *kwargs.values()))):
+            return op(*args, **kwargs)
         call: Callable[..., T] = op
         return call(*map(adopt, args), **{name: adopt(value) for name, value in kwargs.items()})
 

@@ -57,14 +57,18 @@ static moe_slab project_inputs(const activate_job *job, moe_role role, const moe
 
 /* The task that completes a segment's rows judges them. */
 static void judge_if_whole(const moe_ffn *ffn, const moe_segment *segment, int64_t columns) {
-    moe_segment *segments = ffn->projector.schedule.segments;
-    const int64_t width = segment->projections[MOE_DOWN].first.k;
-    if (atomic_fetch_add(&segments[segment - segments].activated, columns) + columns < width)
+    moe_segment *segments = ffn->projector.schedule.segments, *own = &segments[segment - segments];
+    const moe_projection *down = &segment->projections[MOE_DOWN];
+    if (atomic_fetch_add(&own->activated, columns) + columns < down->first.k)
         return;
-    for (int64_t r = 0; r < segment->rows; r++)
-        moe_judge_row(moe_levels_of(&ffn->hidden, segment->first_row + r), width,
-                      ffn->hidden.outlier_limit,
-                      moe_rotation_ahead(&segment->projections[MOE_DOWN]).block);
+    bool cleared = true;
+    for (int64_t r = 0; r < segment->rows; r++) {
+        moe_row_levels *levels = moe_levels_of(&ffn->hidden, segment->first_row + r);
+        moe_judge_row(levels, down->first.k, ffn->hidden.outlier_limit,
+                      moe_rotation_ahead(down).block);
+        cleared &= !levels->has_outlier[0] && !levels->has_outlier[1];
+    }
+    own->cleared = cleared;
 }
 
 static void activate_columns(const void *data, const moe_segment *segment, moe_range columns,

@@ -121,12 +121,13 @@ static void multiply_segment(const moe_projector *projector, moe_product product
     const moe_encoded *encoded = product.inputs;
     const moe_encoding encoding =
         moe_encoding_for(encoded->kernels, projector->precision, projection->layout);
+    const bool doubtful = encoded->outlier_limit > 0 && !segment->cleared;
     int64_t inputs[MOE_MATMUL_MAX_ROWS], places[MOE_MATMUL_MAX_ROWS], usual = segment->rows;
     for (int64_t r = segment->rows - 1; r >= 0; r--) {
         const int64_t row = segment->first_row + r,
                       input = product.input_of ? product.input_of[row] : row;
         inputs[r] = input;
-        if (encoded->outlier_limit > 0 && moe_wrongs(moe_levels_of(encoded, input), encoding)) {
+        if (doubtful && moe_wrongs(moe_levels_of(encoded, input), encoding)) {
             places[--usual] = r;
             inputs[r] = inputs[usual];
             inputs[usual] = input;

@@ -13,6 +13,7 @@ typedef struct moe_segment {
     int32_t first_row, rows;
     int64_t first_task;        /* of the stage that is running */
     _Atomic int64_t activated; /* of the columns of gate and up */
+    bool cleared;              /* Its rows for the next stage are known to have no outlier. */
 } moe_segment;
 
 typedef struct moe_schedule {
