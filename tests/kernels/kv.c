@@ -77,8 +77,9 @@ static void try_rope(const moe_kernels *kernels, const rope_style *s, int64_t pa
         assert_near(y, j, b * get(&cos, j) + a * get(&sin, j), slack);
     }
     if (angles == MOE_BF16)
-        TIMED(s->name, n)
-        kernels->kv.rope(s->style, y.data, floats_of(x), floats_of(cos), floats_of(sin), n);
+        TIMED(s->name, n) {
+            kernels->kv.rope(s->style, y.data, floats_of(x), floats_of(cos), floats_of(sin), n);
+        }
 }
 
 static void check_rope(const moe_kernels *kernels, unsigned variant) {
