@@ -121,7 +121,8 @@ static void multiply_segment(const moe_projector *projector, moe_product product
     const moe_encoded *encoded = product.inputs;
     const moe_encoding encoding =
         moe_encoding_for(encoded->kernels, projector->precision, projection->layout);
-    const bool doubtful = encoded->outlier_limit > 0 && !segment->cleared;
+    /* No task completes a row of no inputs, so none has judged it. */
+    const bool doubtful = encoded->outlier_limit > 0 && !segment->cleared && job->matrix->k > 0;
     int64_t inputs[MOE_MATMUL_MAX_ROWS], places[MOE_MATMUL_MAX_ROWS], usual = segment->rows;
     for (int64_t r = segment->rows - 1; r >= 0; r--) {
         const int64_t row = segment->first_row + r,
