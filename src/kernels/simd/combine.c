@@ -4,7 +4,7 @@
 
 /* Pairs of vectors that stay in registers while it goes through the rows. */
 #define PAIRS 2
-#define STEP (2 * PAIRS * LANES)
+#define STEP (LANES * 2 * PAIRS)
 
 #define PREFETCH_BYTES 512
 
