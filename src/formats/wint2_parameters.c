@@ -60,9 +60,10 @@ void moe_stay_within_f16(const moe_quantize_column *job) {
     for (int64_t i = 0; i < job->matrix->k; i++) {
         const moe_unpacked *chunk = &job->chunks[i / MOE_CHUNK];
         const uint32_t code = (chunk->codes[i % MOE_CHUNK / 4] * slope >> 8) + first;
-        const float nibble = chunk->multipliers[MOE_SCALE][i % MOE_CHUNK / GROUP];
+        const int nibble = chunk->multipliers[MOE_SCALE][i % MOE_CHUNK / GROUP];
         largest = fmaxf(largest, fabsf(job->values[i]));
-        steps = fmaxf(steps, nibble * fabsf((float)moe_wint2_window(code, (int)(i % 4))));
+        const int q = (int)moe_wint2_window(code, (int)(i % 4));
+        steps = fmaxf(steps, fabsf((float)(nibble * q)));
     }
     /* With room for the super scale's own rounding, which is at most that of bf16. */
     if (largest <= LARGEST_F16 && scale * steps > LARGEST_F16)
