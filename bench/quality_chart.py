@@ -16,7 +16,7 @@ def color_of(label: str) -> str:
 
 
 def draw(rows: list[list[str]]) -> Figure:
-    figure = Figure(figsize=(8, 4.5), layout="constrained")
+    figure = Figure(figsize=(9, 6.5), layout="constrained")
     axes = figure.subplots()
     for label, bits, divergence, *_ in rows:
         point = float(bits), float(divergence.split()[0])
@@ -33,7 +33,9 @@ def draw(rows: list[list[str]]) -> Figure:
                 color=color_of(label),
             )
     axes.set(xlabel="bits a weight, in the experts", ylabel="KL divergence, less is better")
-    axes.set_yscale("log")
+    axes.set(xscale="log", yscale="log")
+    axes.minorticks_off()
+    axes.set_xticks(widths := (2, 2.25, 2.5, 3, 3.5, 4, 4.5), map(str, widths))
     axes.set_yticks(ticks := (0.02, 0.05, 0.1, 0.2, 0.5, 1, 2), map(str, ticks))
     axes.spines[["top", "right"]].set_visible(False)
     return figure
