@@ -5,7 +5,24 @@ string(REGEX MATCH "[0-9.]+" moeops_version "${moeops_version}")
 project(moeops VERSION ${moeops_version} LANGUAGES C
         DESCRIPTION "Mixture-of-Experts inference on the CPU")
 
-option(MOEOPS_OPENMP "Use OpenMP for threads" ON)
+if(MSVC)
+  message(FATAL_ERROR "MSVC can use libmoeops, but cannot build it. Use MinGW-w64: see "
+                      "docs/platforms.md.")
+endif()
+list(LENGTH CMAKE_OSX_ARCHITECTURES architectures)
+if(APPLE AND architectures GREATER 1)
+  message(FATAL_ERROR "Each architecture has files of its own. Build one at a time, and join them "
+                      "with lipo.")
+endif()
+
+# Apple's compiler comes without OpenMP.
+set(expects_openmp ON)
+if(APPLE)
+  find_package(OpenMP QUIET COMPONENTS C)
+  set(expects_openmp ${OpenMP_C_FOUND})
+endif()
+option(MOEOPS_OPENMP "Use OpenMP for threads" ${expects_openmp})
+option(MOEOPS_AVXVNNI "Build the avxvnni backend, which is tested under emulation but untimed" ON)
 option(MOEOPS_AVX512 "Build the avx512 backend, which is tested under emulation but untimed" ON)
 option(MOEOPS_LLAMA "Build moeops-llama and its plug-in for llama.cpp" OFF)
 option(MOEOPS_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})

@@ -1,5 +1,6 @@
-# The limits are measured on OpenMP's threads.
-if(NOT MOEOPS_OPENMP)
+# It reads the machine from /proc, and measures the limits on OpenMP's threads.
+if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux OR NOT MOEOPS_OPENMP)
+  message(STATUS "Leaving out moeops-bench, which needs Linux and OpenMP")
   return()
 endif()
 find_package(OpenMP REQUIRED COMPONENTS C)
@@ -12,6 +13,12 @@ target_compile_definitions(moeops-bench PRIVATE _POSIX_C_SOURCE=200809L _DEFAULT
   DIE_PREFIX="moeops-bench"
   PEER_DIRECTORY="${CMAKE_CURRENT_BINARY_DIR}"
   PYTORCH_DRIVER="${CMAKE_CURRENT_SOURCE_DIR}/peers/pytorch_driver.py")
+
+add_executable(moeops-instructions EXCLUDE_FROM_ALL
+  instructions/project.c weights.c ../examples/common/helpers.c)
+target_include_directories(moeops-instructions PRIVATE . ../examples)
+target_link_libraries(moeops-instructions PRIVATE moeops::moeops m)
+target_compile_definitions(moeops-instructions PRIVATE _DEFAULT_SOURCE DIE_PREFIX="moeops-instructions")
 
 set(MOEOPS_GGML_PREFIX "" CACHE PATH "Where a shared, native ggml is installed, to compare with")
 set(MOEOPS_IK_PREFIX "" CACHE PATH "The same for the ggml of ik_llama.cpp")

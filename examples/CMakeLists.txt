@@ -4,7 +4,8 @@ target_link_libraries(moeops-minimal PRIVATE moeops::moeops)
 add_library(example-common STATIC common/demo.c common/helpers.c)
 target_include_directories(example-common PUBLIC .)
 target_compile_definitions(example-common PUBLIC _POSIX_C_SOURCE=200809L PRIVATE _DEFAULT_SOURCE)
-target_link_libraries(example-common PUBLIC moeops::moeops m)
+find_package(Threads REQUIRED) # MinGW has clock_gettime there
+target_link_libraries(example-common PUBLIC moeops::moeops m Threads::Threads)
 
 set(cases minimal readme unknown_backend)
 
@@ -14,6 +15,14 @@ foreach(example layer routing splice paged_cache)
   target_link_libraries(${program} PRIVATE example-common)
   list(APPEND cases ${example})
 endforeach()
+
+# The others map files, and the checks of their output need bash.
+if(WIN32)
+  foreach(example minimal layer routing splice paged-cache)
+    add_test(NAME example.${example} COMMAND moeops-${example})
+  endforeach()
+  return()
+endif()
 
 find_path(JANSSON_INCLUDE_DIR jansson.h)
 find_library(JANSSON_LIBRARY jansson)

@@ -17,8 +17,21 @@ function(moeops_add_isa name)
   set(sources ${sources} ${files} PARENT_SCOPE)
 endfunction()
 
+# An older compiler still builds the rest.
+include(CheckCCompilerFlag)
+function(moeops_check_flags kernels result flag)
+  check_c_compiler_flag(${flag} ${result})
+  if(NOT ${result})
+    message(STATUS "Leaving out the ${kernels} kernels: the compiler does not take ${flag}")
+  endif()
+endfunction()
+
 file(GLOB_RECURSE simd CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/kernels/simd
      kernels/simd/*.c)
+# Those that depend on the dot product, or that those call.
+set(quantized ${simd})
+list(FILTER quantized INCLUDE REGEX
+     "^(blocks/|packed|tile|float_tile|group_terms|int8_encode|nibbles|wint2\\.c)")
 
 set_source_files_properties(core/scratch.c PROPERTIES COMPILE_DEFINITIONS _DEFAULT_SOURCE) # madvise
 
@@ -26,11 +39,23 @@ include(CheckSymbolExists)
 check_symbol_exists(__x86_64__ "" MOEOPS_X86_64)
 if(MOEOPS_X86_64)
   set(avx2 -mavx2 -mfma -mf16c)
+  if(WIN32 AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+    # There gcc aligns the stack to 16 bytes, and spills to it as if that were 32 (its bug 54412).
+    list(APPEND avx2 -Wa,-muse-unaligned-vector-move)
+  endif()
   moeops_add_isa(avx2 FOLDER avx2 FILES install.c scatter.c SHARED ${simd} FLAGS ${avx2})
+endif()
+if(MOEOPS_X86_64 AND MOEOPS_AVXVNNI)
+  moeops_check_flags(avxvnni MOEOPS_COMPILES_AVXVNNI -mavxvnni)
+  if(MOEOPS_COMPILES_AVXVNNI)
+    set_property(SOURCE kernels/backends.c APPEND PROPERTY COMPILE_DEFINITIONS MOE_WITH_AVXVNNI)
+    moeops_add_isa(avxvnni FOLDER avxvnni FILES install.c SHARED ${quantized}
+                   FLAGS ${avx2} -mavxvnni)
+  endif()
 endif()
 if(MOEOPS_X86_64 AND MOEOPS_AVX512)
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512vl -mavx512dq -mavx512vnni)
-  set_source_files_properties(kernels/backends.c PROPERTIES COMPILE_DEFINITIONS MOE_WITH_AVX512)
+  set_property(SOURCE kernels/backends.c APPEND PROPERTY COMPILE_DEFINITIONS MOE_WITH_AVX512)
   moeops_add_isa(avx512 FOLDER avx512 FILES install.c scatter.c SHARED ${simd} FLAGS ${avx512})
   moeops_add_isa(avx512_vbmi FOLDER avx512 FILES scatter_vbmi.c SHARED wint2.c packed_wint2.c
                  FLAGS ${avx512} -mavx512vbmi -mavx512vbmi2)
@@ -41,6 +66,11 @@ check_symbol_exists(__aarch64__ "" MOEOPS_AARCH64)
 if(MOEOPS_AARCH64)
   moeops_add_isa(neon FOLDER neon FILES install.c scatter.c SHARED ${simd}
                  FLAGS -march=armv8.2-a+dotprod)
+  moeops_check_flags(I8MM MOEOPS_COMPILES_I8MM -march=armv8.2-a+dotprod+i8mm)
+  if(MOEOPS_COMPILES_I8MM)
+    set_property(SOURCE kernels/neon/install.c APPEND PROPERTY COMPILE_DEFINITIONS MOE_WITH_I8MM)
+    moeops_add_isa(neon_i8mm FOLDER neon SHARED tile.c FLAGS -march=armv8.2-a+dotprod+i8mm -DMOE_I8MM)
+  endif()
 endif()
 
 add_library(moeops ${sources})
@@ -60,18 +90,30 @@ set_target_properties(moeops PROPERTIES
   ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 target_compile_options(moeops PRIVATE ${strict_math} -fno-math-errno)
 target_link_libraries(moeops PRIVATE m)
+if(WIN32)
+  set_target_properties(moeops PROPERTIES DEFINE_SYMBOL MOE_BUILDING_DLL)
+endif()
 
+if(APPLE)
+  set(openmp_hint "brew install libomp, then add -DOpenMP_ROOT=$(brew --prefix libomp)")
+else()
+  set(openmp_hint "for clang on Debian: apt-get install libomp-dev")
+endif()
 if(MOEOPS_OPENMP)
   find_package(OpenMP COMPONENTS C)
   if(NOT OpenMP_C_FOUND)
-    message(FATAL_ERROR "OpenMP was not found. Install it (for clang on Debian: apt-get install "
-                        "libomp-dev), or build without it: -DMOEOPS_OPENMP=OFF")
+    message(FATAL_ERROR "OpenMP was not found. Install it (${openmp_hint}), or build without it: "
+                        "-DMOEOPS_OPENMP=OFF")
   endif()
   separate_arguments(openmp_flags NATIVE_COMMAND "${OpenMP_C_FLAGS}")
   set_source_files_properties(core/parallel.c PROPERTIES
     COMPILE_OPTIONS "${openmp_flags}" INCLUDE_DIRECTORIES "${OpenMP_C_INCLUDE_DIRS}")
   # By path and not by imported target, so that a C++-only project can link the static library.
   target_link_libraries(moeops PRIVATE ${OpenMP_C_LIBRARIES})
+else()
+  message(STATUS "Without OpenMP, moeops runs on one thread unless you give a context your own "
+                 "(parallel_for or moe_team_run). For threads of its own, install OpenMP "
+                 "(${openmp_hint}), and configure with -DMOEOPS_OPENMP=ON.")
 endif()
 
 if(MOEOPS_INSTALL)

@@ -7,38 +7,54 @@ endif()
 function(moeops_add_test name source)
   add_executable(test_${name} ${source})
   target_link_libraries(test_${name} PRIVATE ${ARGN})
-  set_target_properties(test_${name} PROPERTIES
-    RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  if(NOT WIN32) # which looks for a DLL beside the program
+    set_target_properties(test_${name} PROPERTIES
+      RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  endif()
   add_test(NAME ${name} COMMAND test_${name})
   # Some tests run more threads than there are cores, and idle ones must not spin.
   set_tests_properties(${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 endfunction()
 
 option(MOEOPS_EMULATE_AVX512 "Run the avx512 backend on AVX2, slowly, to test it (needs SIMDe)" OFF)
-if(MOEOPS_EMULATE_AVX512)
+option(MOEOPS_EMULATE_AVXVNNI "The same for the avxvnni backend" OFF)
+if(MOEOPS_EMULATE_AVX512 OR MOEOPS_EMULATE_AVXVNNI)
   add_subdirectory(emulation)
 endif()
 
 # The C tests reach below the public API, so they link the library's objects, not its exports.
-file(GLOB support CONFIGURE_DEPENDS support/*.c)
-add_library(moeops_test_support STATIC ${support} $<TARGET_OBJECTS:moeops>)
-add_dependencies(moeops_test_support moeops)
+add_library(moeops_objects STATIC $<TARGET_OBJECTS:moeops>)
+set_target_properties(moeops_objects PROPERTIES LINKER_LANGUAGE C)
+add_dependencies(moeops_objects moeops)
 get_target_property(moeops_libraries moeops LINK_LIBRARIES)
-target_link_libraries(moeops_test_support PUBLIC ${moeops_libraries} ${CMOCKA_LIBRARIES})
+target_link_libraries(moeops_objects PUBLIC ${moeops_libraries})
+
+file(GLOB support CONFIGURE_DEPENDS support/*.c)
+add_library(moeops_test_support STATIC ${support})
+target_link_libraries(moeops_test_support PUBLIC moeops_objects ${CMOCKA_LIBRARIES})
 target_include_directories(moeops_test_support PUBLIC
   ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(moeops_test_support SYSTEM PUBLIC ${CMOCKA_INCLUDE_DIR})
 target_compile_definitions(moeops_test_support PUBLIC _GNU_SOURCE)
 target_compile_options(moeops_test_support PUBLIC ${strict_math})
 
+# A DLL serves all that it exports, and the objects only the rest.
+if(WIN32 AND BUILD_SHARED_LIBS)
+  set(dll moeops::moeops -Wl,--allow-multiple-definition)
+endif()
+
 file(GLOB tests CONFIGURE_DEPENDS test_*.c)
+if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux)
+  list(FILTER tests EXCLUDE REGEX "/test_affinity[.]c$")
+endif()
 foreach(source ${tests})
   string(REGEX REPLACE ".*/test_(.*)\\.c$" "\\1" name ${source})
-  moeops_add_test(${name} ${source} moeops_test_support)
+  moeops_add_test(${name} ${source} moeops_test_support ${dll})
 endforeach()
 
 file(GLOB kernel_checks CONFIGURE_DEPENDS kernels/*.c)
 moeops_add_test(kernels "${kernel_checks}" moeops_test_support)
+target_compile_definitions(test_kernels PRIVATE $<$<BOOL:${MOEOPS_COMPILES_I8MM}>:MOEOPS_COMPILES_I8MM>)
 set_tests_properties(kernels batches PROPERTIES COST 100) # the longest go first
 add_test(NAME kernels.bench COMMAND test_kernels --bench route.keys)
 set_tests_properties(kernels.bench PROPERTIES
@@ -53,7 +69,7 @@ if(MOEOPS_OPENMP)
   add_test(NAME thread_limit COMMAND test_threads)
   set_tests_properties(thread_limit PROPERTIES
     ENVIRONMENT "OMP_WAIT_POLICY=passive;OMP_THREAD_LIMIT=2")
-  if(BUILD_SHARED_LIBS AND NOT CMAKE_CROSSCOMPILING)
+  if(BUILD_SHARED_LIBS AND CMAKE_SYSTEM_NAME STREQUAL Linux AND NOT CMAKE_CROSSCOMPILING)
     moeops_add_test(late_load late_load.c OpenMP::OpenMP_C ${CMOCKA_LIBRARIES} ${CMAKE_DL_LIBS})
     target_include_directories(test_late_load PRIVATE ${PROJECT_SOURCE_DIR}/include ${CMOCKA_INCLUDE_DIR})
     target_compile_definitions(test_late_load PRIVATE _GNU_SOURCE LIBRARY="$<TARGET_FILE:moeops>")

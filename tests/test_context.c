@@ -16,15 +16,15 @@ static void takes_the_option_then_the_environment_then_the_best(void) {
     assert_string_equal(moe_backend_name(1), "portable");
     assert_null(moe_backend_name(-1));
     const char *best = NULL;
-    setenv("MOEOPS_BACKEND", "reference", 1);
+    set_variable("MOEOPS_BACKEND", "reference");
     for (int32_t i = 0; moe_backend_name(i); i++) {
         best = moe_backend_name(i);
         assert_chooses(best, best);
     }
     assert_chooses(NULL, "reference");
-    setenv("MOEOPS_BACKEND", "", 1);
+    set_variable("MOEOPS_BACKEND", "");
     assert_chooses(NULL, best);
-    unsetenv("MOEOPS_BACKEND");
+    set_variable("MOEOPS_BACKEND", NULL);
     assert_chooses(NULL, best);
 }
 
@@ -92,10 +92,10 @@ static void rejects_bad_options(void) {
     for (int i = 0; i < MOE_COUNT_OF(rows); i++)
         assert_refused(rows[i].options, rows[i].status, rows[i].message);
 
-    setenv("MOEOPS_BACKEND", "sse9", 1);
+    set_variable("MOEOPS_BACKEND", "sse9");
     assert_refused(own, MOE_ERR_UNSUPPORTED,
                    "MOEOPS_BACKEND is \"sse9\", but this machine can run: *");
-    unsetenv("MOEOPS_BACKEND");
+    set_variable("MOEOPS_BACKEND", NULL);
 
     assert_int_equal(moe_context_create(NULL, NULL), MOE_ERR_ARGUMENT);
     assert_true(says(NULL, "moe_context_create", "ctx is NULL"));

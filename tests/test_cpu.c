@@ -1,6 +1,8 @@
 /* Which x86 features count, given what CPUID and XGETBV say. A mistake is an illegal instruction.
  */
+#if defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
+#endif
 
 #include "support/support.h"
 
@@ -11,7 +13,8 @@
 #define INTEL 0x756e6547U
 
 enum {
-    ALL = MOE_CPU_AVX2 | MOE_CPU_AVX512 | MOE_CPU_AVX512_VBMI | MOE_CPU_AVX512_BF16
+    NARROW = MOE_CPU_AVX2 | MOE_CPU_AVXVNNI,
+    ALL = NARROW | MOE_CPU_AVX512 | MOE_CPU_AVX512_VBMI | MOE_CPU_AVX512_BF16
 };
 
 static void needs_every_bit_of_a_level(void) {
@@ -29,14 +32,15 @@ static void needs_every_bit_of_a_level(void) {
         {"AVX2", {.leaf7_ebx = BIT(5)}, 0},
         {"an OS that saves XMM", {.xcr0 = BIT(1)}, 0},
         {"an OS that saves YMM", {.xcr0 = BIT(2)}, 0},
-        {"an OS that saves the masks", {.xcr0 = BIT(5)}, MOE_CPU_AVX2},
-        {"an OS that saves ZMM 0 to 15", {.xcr0 = BIT(6)}, MOE_CPU_AVX2},
-        {"an OS that saves ZMM 16 to 31", {.xcr0 = BIT(7)}, MOE_CPU_AVX2},
-        {"AVX512F", {.leaf7_ebx = BIT(16)}, MOE_CPU_AVX2},
-        {"AVX512DQ", {.leaf7_ebx = BIT(17)}, MOE_CPU_AVX2},
-        {"AVX512BW", {.leaf7_ebx = BIT(30)}, MOE_CPU_AVX2},
-        {"AVX512VL", {.leaf7_ebx = BIT(31)}, MOE_CPU_AVX2},
-        {"VNNI", {.leaf7_ecx = BIT(11)}, MOE_CPU_AVX2},
+        {"an OS that saves the masks", {.xcr0 = BIT(5)}, NARROW},
+        {"an OS that saves ZMM 0 to 15", {.xcr0 = BIT(6)}, NARROW},
+        {"an OS that saves ZMM 16 to 31", {.xcr0 = BIT(7)}, NARROW},
+        {"AVX512F", {.leaf7_ebx = BIT(16)}, NARROW},
+        {"AVX512DQ", {.leaf7_ebx = BIT(17)}, NARROW},
+        {"AVX512BW", {.leaf7_ebx = BIT(30)}, NARROW},
+        {"AVX512VL", {.leaf7_ebx = BIT(31)}, NARROW},
+        {"VNNI", {.leaf7_ecx = BIT(11)}, NARROW},
+        {"AVX-VNNI", {.leaf7_1_eax = BIT(4)}, ALL & ~MOE_CPU_AVXVNNI},
         {"VBMI", {.leaf7_ecx = BIT(1)}, ALL & ~MOE_CPU_AVX512_VBMI},
         {"VBMI2", {.leaf7_ecx = BIT(6)}, ALL & ~MOE_CPU_AVX512_VBMI},
         {"BF16", {.leaf7_1_eax = BIT(5)}, ALL & ~MOE_CPU_AVX512_BF16},
@@ -51,25 +55,67 @@ static void needs_every_bit_of_a_level(void) {
     }
 }
 
-static void agrees_with_the_compilers_detection(void) {
+/* The best that the build has and the CPU can run, or NULL if that is not a vector backend. */
+static const char *best_backend(void) {
+    int32_t index = 2;
+    while (moe_backend_name(index + 1))
+        index++;
+    return moe_backend_name(index);
+}
+
 #if defined(__x86_64__)
+
+static bool is_built(const char *name) {
+    int i = 0;
+    while (moe_backend_at(i) && strcmp(moe_backend_at(i)->name, name) != 0)
+        i++;
+    return moe_backend_at(i) != NULL;
+}
+
+static void agrees_with_the_systems_detection(void) {
+    const moe_cpu_features cpu = moe_cpu_detect();
     bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
     bool avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vnni");
-    assert_int_equal((moe_cpu_detect() & MOE_CPU_AVX2) != 0, avx2);
-    assert_int_equal((moe_cpu_detect() & MOE_CPU_AVX512) != 0, avx512);
-    assert_int_equal(moe_backend_name(2) != NULL, avx2);
-    assert_int_equal(moe_backend_name(3) != NULL, avx512 && moe_backend_at(3));
-#elif defined(__aarch64__)
-    assert_int_equal(moe_backend_name(2) != NULL, (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0);
+    assert_int_equal((cpu & MOE_CPU_AVX2) != 0, avx2);
+#ifdef __APPLE__ /* which saves AVX-512's registers only once they have been used */
+    avx512 = cpu & MOE_CPU_AVX512;
+#endif
+    assert_int_equal((cpu & MOE_CPU_AVX512) != 0, avx512);
+#if __GNUC__ >= 11
+    assert_int_equal((cpu & MOE_CPU_AVXVNNI) != 0, __builtin_cpu_supports("avxvnni") != 0);
+#endif
+    if (avx512 && is_built("avx512"))
+        assert_string_equal(best_backend(), "avx512");
+    else if (cpu & MOE_CPU_AVXVNNI && is_built("avxvnni"))
+        assert_string_equal(best_backend(), "avxvnni");
+    else if (avx2)
+        assert_string_equal(best_backend(), "avx2");
+    else
+        assert_null(best_backend());
+}
+
 #else
-    skip();
+
+static void agrees_with_the_systems_detection(void) {
+#if defined(__aarch64__) && defined(__linux__)
+    assert_int_equal(best_backend() != NULL, (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0);
+#ifdef HWCAP2_I8MM
+    assert_int_equal((moe_cpu_detect() & MOE_CPU_NEON_I8MM) != 0,
+                     (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0);
+#endif
+#elif defined(__aarch64__) && defined(__APPLE__)
+    assert_non_null(best_backend()); /* every one of Apple's Macs has the dot product */
+#else
+    assert_null(best_backend());
 #endif
 }
+
+#endif
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(needs_every_bit_of_a_level),
-        TEST(agrees_with_the_compilers_detection),
+        TEST(agrees_with_the_systems_detection),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

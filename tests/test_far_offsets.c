@@ -1,8 +1,6 @@
 /* Elements more than 2^31 past a tensor's first, in memory that is mapped but hardly touched. Each
  * op runs on small tensors, and again with their two halves that far apart. The tests of
  * masked_scatter and of the KV cache have their own cases. */
-#include <sys/mman.h>
-
 #include "api/weight.h"
 #include "formats/packed_weight.h"
 #include "support/support.h"
@@ -15,7 +13,7 @@ static char *mapping;
 static int64_t used;
 
 static void unmap(void *memory) {
-    munmap(memory, MAPPED_BYTES);
+    unmap_pages(memory, MAPPED_BYTES);
     mapping = NULL;
 }
 
@@ -24,9 +22,8 @@ static moe_tensor far_apart(moe_tensor t) {
     if (!moe_present(&t))
         return t;
     if (!mapping) {
-        mapping = mmap(NULL, MAPPED_BYTES, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-        assert_true(mapping != MAP_FAILED);
+        mapping = map_pages(MAPPED_BYTES);
+        assert_non_null(mapping);
         destroy_later(unmap, mapping);
         used = 0;
     }

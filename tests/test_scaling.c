@@ -1,7 +1,6 @@
 /* How the layer cuts its work and how much memory it takes, at the sizes of real models. The pool
  * here only counts its tasks, so the large tensors are never touched. */
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "support/support.h"
 
@@ -23,12 +22,12 @@ static void count_tasks(void *pool, moe_task_fn run, void *job, int64_t tasks) {
 /* Refusing the workspace of a very long batch tells its size, and saves running the batch. */
 static void *count_bytes(void *allocator, size_t bytes, size_t alignment) {
     ((tally *)allocator)->bytes += bytes;
-    return bytes > 120 << 20 ? NULL : aligned_alloc(alignment, bytes);
+    return bytes > 120 << 20 ? NULL : moe_libc_allocator.allocate(NULL, bytes, alignment);
 }
 
 static void release(void *allocator, void *memory) {
     (void)allocator;
-    free(memory);
+    moe_release(&moe_libc_allocator, memory);
 }
 
 typedef struct workload {
@@ -54,9 +53,8 @@ static tally run_layer(const moe_context *backend, workload w) {
     size_t gate_up = moe_weight_bytes(&bank.gate_up),
            weights = gate_up + moe_weight_bytes(&bank.down);
     size_t bytes = weights + (size_t)(w.tokens * w.hidden) * sizeof(float);
-    char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    assert_true(memory != MAP_FAILED);
+    char *memory = map_pages(bytes);
+    assert_non_null(memory);
     moe_weight_place(&bank.gate_up, memory);
     moe_weight_place(&bank.down, memory + gate_up);
 
@@ -70,7 +68,7 @@ static tally run_layer(const moe_context *backend, workload w) {
                                                      .precision = w.precision,
                                                      .out = x});
     moe_context_destroy(ctx);
-    munmap(memory, bytes);
+    unmap_pages(memory, bytes);
     return counts;
 }
 

@@ -1,6 +1,8 @@
 /* The library's own threads, in the states that a host can leave them in. */
+#ifndef _WIN32
 #include <sys/wait.h>
 #include <unistd.h>
+#endif
 
 #include "support/support.h"
 
@@ -52,6 +54,7 @@ static void ignores_flush_to_zero(moe_context *ctx) {
     assert_true(same_bits(result_on(ctx, (schedule){.threads = 3, .host_pool = true}, a), wanted));
 }
 
+#ifndef _WIN32
 static void works_in_a_forked_child(moe_context *ctx) {
     moe_layer_args a = faint_layer();
     moe_tensor wanted = result_on(ctx, (schedule){.threads = 3}, a);
@@ -67,6 +70,7 @@ static void works_in_a_forked_child(moe_context *ctx) {
     assert_int_equal(waitpid(child, &status, 0), child);
     assert_int_equal(status, 0);
 }
+#endif
 
 /* Each of the host's threads has a context that asks for four threads, and is granted one. */
 static void works_inside_the_hosts_team(moe_context *ctx) {
@@ -101,7 +105,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_BACKENDS(same_bits_on_large_teams),
         TEST_BACKENDS(ignores_flush_to_zero),
+#ifndef _WIN32
         TEST_BACKENDS(works_in_a_forked_child),
+#endif
         TEST_BACKENDS(works_inside_the_hosts_team),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -26,11 +26,7 @@ moe_experts *pack_swiglu(moe_context *ctx, const moe_expert_bank *banks, int32_t
 moe_weight allocate_wint2(moe_context *ctx, int64_t experts, int64_t n, int64_t k) {
     moe_weight weight;
     must(ctx, moe_weight_describe(ctx, MOE_FORMAT_WINT2, experts, n, k, &weight));
-    size_t bytes = moe_weight_bytes(&weight);
-    void *block = aligned_alloc(64, bytes);
-    if (!block)
-        die("no memory for a weight of %zu bytes", bytes);
-    moe_weight_place(&weight, block);
+    moe_weight_place(&weight, allocate(1, moe_weight_bytes(&weight)));
     return weight;
 }
 

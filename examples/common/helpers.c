@@ -32,10 +32,19 @@ void must(const moe_context *ctx, moe_status status) {
         die("%s", moe_last_error(ctx));
 }
 
+static void *page_aligned(size_t bytes) {
+#ifdef _WIN32 /* where free() takes no aligned memory */
+    return malloc(bytes);
+#else
+    void *memory;
+    return posix_memalign(&memory, PAGE, bytes ? bytes : 1) == 0 ? memory : NULL;
+#endif
+}
+
 void *allocate(int64_t count, size_t size) {
     size_t bytes;
-    void *memory;
-    if (__builtin_mul_overflow(count, size, &bytes) || posix_memalign(&memory, PAGE, bytes) != 0)
+    void *memory = __builtin_mul_overflow(count, size, &bytes) ? NULL : page_aligned(bytes);
+    if (!memory)
         die("no memory for %" PRId64 " elements of %zu bytes", count, size);
     advise_huge_pages(memory, bytes);
     return memset(memory, 0, bytes);

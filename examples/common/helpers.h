@@ -6,13 +6,18 @@
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
-/* Prints the message and exits. */
-__attribute__((format(printf, 1, 2), noreturn)) void die(const char *format, ...);
+/* Prints the message and exits. To MinGW's gcc, `printf` would mean a dialect without %zu. */
+#ifndef __MINGW32__
+__attribute__((format(printf, 1, 2)))
+#endif
+_Noreturn void
+die(const char *format, ...);
 
 /* Exits with the context's message unless the status is MOE_OK. */
 void must(const moe_context *ctx, moe_status status);
 
-/* Zeroed, aligned to a page and in huge pages if large, for free(); exits on failure. */
+/* Zeroed, for free(); exits on failure. Where the system allows, it is aligned to a page, and in
+ * huge pages if large. */
 void *allocate(int64_t count, size_t size);
 
 double now_ms(void);

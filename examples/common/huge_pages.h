@@ -4,7 +4,10 @@
 
 #include <stddef.h>
 #include <stdint.h>
+
+#ifdef __linux__
 #include <sys/mman.h>
+#endif
 
 #define HUGE_PAGE ((size_t)2 << 20)
 

@@ -8,10 +8,19 @@
 
 #define MOE_VERSION "0.2.0"
 
-#ifdef __cplusplus
-#define MOE_API extern "C" __attribute__((visibility("default")))
+/* On Windows, users of the DLL and of the static library need no definition of their own. */
+#if defined(MOE_BUILDING_DLL)
+#define MOE_EXPORT __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
+#define MOE_EXPORT __attribute__((visibility("default")))
 #else
-#define MOE_API __attribute__((visibility("default")))
+#define MOE_EXPORT
+#endif
+
+#ifdef __cplusplus
+#define MOE_API extern "C" MOE_EXPORT
+#else
+#define MOE_API MOE_EXPORT
 #endif
 
 typedef enum moe_status {

@@ -40,8 +40,8 @@ bool moe_call_begin(moe_call *call, moe_context *ctx, const char *op, const void
 moe_status moe_call_end(moe_call *call);
 
 /* Records the status and "op: message". */
-__attribute__((format(printf, 3, 4), cold)) void moe_record(moe_call *call, moe_status status,
-                                                            const char *format, ...);
+MOE_PRINTF(3, 4)
+__attribute__((cold)) void moe_record(moe_call *call, moe_status status, const char *format, ...);
 
 /* moe_record, as an expression that is false. */
 #define MOE_FAIL(call, ...) (moe_record(call, __VA_ARGS__), false)

@@ -11,6 +11,7 @@
 #define LEAF7_EBX_AVX512 (BIT(16) | BIT(17) | BIT(30) | BIT(31)) /* F, DQ, BW, VL */
 #define LEAF7_ECX_VNNI BIT(11)
 #define LEAF7_ECX_VBMI (BIT(1) | BIT(6)) /* VBMI, VBMI2 */
+#define LEAF7_1_AVXVNNI BIT(4)
 #define LEAF7_1_BF16 BIT(5)
 #define XCR0_YMM 0x06U
 #define XCR0_ZMM 0xe0U
@@ -23,11 +24,12 @@ moe_cpu_features moe_x86_features(moe_x86_id id) {
     if (!has(id.leaf1_ecx, LEAF1_OSXSAVE | LEAF1_AVX) || !has(id.leaf7_ebx, LEAF7_EBX_AVX2) ||
         !has(id.xcr0, XCR0_YMM))
         return 0;
+    const moe_cpu_features avx2 =
+        MOE_CPU_AVX2 | (has(id.leaf7_1_eax, LEAF7_1_AVXVNNI) ? MOE_CPU_AVXVNNI : 0U);
     if (!has(id.leaf7_ebx, LEAF7_EBX_AVX512) || !has(id.leaf7_ecx, LEAF7_ECX_VNNI) ||
         !has(id.xcr0, XCR0_ZMM))
-        return MOE_CPU_AVX2;
-    return MOE_CPU_AVX2 | MOE_CPU_AVX512 |
-           (has(id.leaf7_ecx, LEAF7_ECX_VBMI) ? MOE_CPU_AVX512_VBMI : 0U) |
+        return avx2;
+    return avx2 | MOE_CPU_AVX512 | (has(id.leaf7_ecx, LEAF7_ECX_VBMI) ? MOE_CPU_AVX512_VBMI : 0U) |
            (has(id.leaf7_1_eax, LEAF7_1_BF16) && id.leaf0_ebx == LEAF0_AMD ? MOE_CPU_AVX512_BF16
                                                                            : 0U);
 }
@@ -53,8 +55,29 @@ moe_cpu_features moe_cpu_detect(void) {
 
 #include <sys/auxv.h>
 
+/* Older C libraries have no name for it. */
+#define LINUX_HWCAP2_I8MM BIT(13)
+
 moe_cpu_features moe_cpu_detect(void) {
-    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? MOE_CPU_NEON_DOT : 0;
+    return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? MOE_CPU_NEON_DOT : 0U) |
+           (getauxval(AT_HWCAP2) & LINUX_HWCAP2_I8MM ? MOE_CPU_NEON_I8MM : 0U);
+}
+
+#elif defined(__aarch64__) && defined(__APPLE__)
+
+#include <stddef.h>
+#include <sys/sysctl.h>
+
+static bool reports(const char *feature) {
+    int value = 0;
+    size_t size = sizeof value;
+    return sysctlbyname(feature, &value, &size, NULL, 0) == 0 && value != 0;
+}
+
+/* These names came with macOS 12. */
+moe_cpu_features moe_cpu_detect(void) {
+    return (reports("hw.optional.arm.FEAT_DotProd") ? MOE_CPU_NEON_DOT : 0U) |
+           (reports("hw.optional.arm.FEAT_I8MM") ? MOE_CPU_NEON_I8MM : 0U);
 }
 
 #else

@@ -13,6 +13,8 @@ enum {
     MOE_CPU_AVX512_BF16 =
         1 << 3, /* on AMD alone: Intel's vdpbf16ps is reported to lose to f32 FMA */
     MOE_CPU_NEON_DOT = 1 << 4,
+    MOE_CPU_NEON_I8MM = 1 << 5,
+    MOE_CPU_AVXVNNI = 1 << 6,
 };
 
 moe_cpu_features moe_cpu_detect(void);

@@ -9,21 +9,37 @@
 
 #include <xmmintrin.h>
 
-typedef uint32_t moe_fp_mode;
+typedef struct moe_fp_mode {
+    uint32_t mxcsr;
+    uint16_t x87;
+} moe_fp_mode;
 
 #define MOE_MXCSR_DEFAULT 0x1f80U
 #define MOE_MXCSR_FLAGS 0x3fU
+#define MOE_X87_DEFAULT 0x37f
+
+/* MinGW's libm computes on the x87, whose precision differs between the threads of a process. */
+static inline uint16_t moe_swap_x87(uint16_t wanted) {
+    uint16_t found = wanted;
+#ifdef _WIN32
+    __asm__ volatile("fnstcw %0" : "=m"(found));
+    if (found != wanted) /* A flag that was raised while masked would trap once it is unmasked. */
+        __asm__ volatile("fnclex; fldcw %0" : : "m"(wanted) : "memory");
+#endif
+    return found;
+}
 
 static inline moe_fp_mode moe_fp_enter(void) {
-    moe_fp_mode mode = _mm_getcsr();
-    if ((mode & ~MOE_MXCSR_FLAGS) != MOE_MXCSR_DEFAULT)
+    moe_fp_mode mode = {_mm_getcsr(), moe_swap_x87(MOE_X87_DEFAULT)};
+    if ((mode.mxcsr & ~MOE_MXCSR_FLAGS) != MOE_MXCSR_DEFAULT)
         _mm_setcsr(MOE_MXCSR_DEFAULT);
     return mode;
 }
 
 static inline void moe_fp_leave(moe_fp_mode mode) {
-    if ((mode & ~MOE_MXCSR_FLAGS) != MOE_MXCSR_DEFAULT)
-        _mm_setcsr(mode);
+    moe_swap_x87(mode.x87);
+    if ((mode.mxcsr & ~MOE_MXCSR_FLAGS) != MOE_MXCSR_DEFAULT)
+        _mm_setcsr(mode.mxcsr);
 }
 
 #elif defined(__aarch64__)

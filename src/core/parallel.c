@@ -28,7 +28,6 @@ static void run_in_default_mode(void *job, int64_t task, int32_t worker) {
 #ifdef _OPENMP
 
 #include <omp.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -38,6 +37,10 @@ static void run_in_default_mode(void *job, int64_t task, int32_t worker) {
  * them for ever. The host may have started them, so the watch begins when the library is loaded. */
 static bool forked;
 
+#ifndef _WIN32
+
+#include <pthread.h>
+
 static void note_fork(void) {
     forked = true;
 }
@@ -45,6 +48,7 @@ static void note_fork(void) {
 /* For a fork that came before the library was loaded, Linux keeps a flag: "forked but no exec". It
  * is the ninth field of the process's status, whose second is a name in brackets. */
 static bool forked_before_loading(void) {
+#ifdef __linux__
     char line[256] = "";
     FILE *file = fopen("/proc/self/stat", "re");
     if (file) {
@@ -55,12 +59,17 @@ static bool forked_before_loading(void) {
     for (int i = 2; field && i < 9; i++)
         field = strchr(field + 1, ' ');
     return field && (strtoul(field, NULL, 10) & 0x40);
+#else
+    return false;
+#endif
 }
 
 __attribute__((constructor)) static void watch_for_fork(void) {
     forked = forked_before_loading();
     pthread_atfork(NULL, NULL, note_fork);
 }
+
+#endif
 
 static bool run_on_own_threads(int32_t threads, int64_t tasks, loop *work) {
     if (forked)

@@ -2,18 +2,31 @@
 
 #include <stdlib.h>
 #include <string.h>
+
+#if defined(_WIN32)
+#include <malloc.h>
+#elif defined(__linux__)
 #include <sys/mman.h>
+#endif
 
 #define HUGE_PAGE ((int64_t)2 << 20)
 
 static void *libc_allocate(void *state, size_t bytes, size_t alignment) {
     (void)state;
+#ifdef _WIN32
+    return _aligned_malloc(bytes, alignment);
+#else
     return aligned_alloc(alignment, bytes);
+#endif
 }
 
 static void libc_release(void *state, void *memory) {
     (void)state;
+#ifdef _WIN32
+    _aligned_free(memory);
+#else
     free(memory);
+#endif
 }
 
 const moe_allocator moe_libc_allocator = {libc_allocate, libc_release, NULL};

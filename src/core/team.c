@@ -2,7 +2,13 @@
  * start the next call while another still reads this one's status. */
 #include "core/team.h"
 
+#ifdef _WIN32
+#define WIN32_LEAN_AND_MEAN
+#include <windows.h>
+#define sched_yield SwitchToThread
+#else
 #include <sched.h>
+#endif
 
 /* After so many looks, a waiting thread gives its core to any that has work. */
 #define SPINS 2000

@@ -34,6 +34,13 @@
 #define UNROLL _Pragma("GCC unroll 16")
 #endif
 
+/* To MinGW's gcc, `printf` means Microsoft's old dialect, which a C11 program does not get. */
+#if defined(__MINGW32__) && !defined(__clang__)
+#define MOE_PRINTF(pattern, first) __attribute__((format(gnu_printf, pattern, first)))
+#else
+#define MOE_PRINTF(pattern, first) __attribute__((format(printf, pattern, first)))
+#endif
+
 #define MOE_COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
 #define MOE_CACHE_LINE 64

@@ -6,6 +6,9 @@ static const moe_backend backends[] = {
     {"portable", NULL, 0, moe_install_portable},
 #if defined(__x86_64__)
     {"avx2", "portable", MOE_CPU_AVX2, moe_install_avx2},
+#ifdef MOE_WITH_AVXVNNI
+    {"avxvnni", "avx2", MOE_CPU_AVX2 | MOE_CPU_AVXVNNI, moe_install_avxvnni},
+#endif
 #ifdef MOE_WITH_AVX512
     {"avx512", "avx2", MOE_CPU_AVX2 | MOE_CPU_AVX512, moe_install_avx512},
 #endif

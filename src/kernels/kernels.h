@@ -65,6 +65,9 @@ typedef struct moe_kernels {
     /* A backend with int8 encodings has this. n is a whole number of units. */
     void (*measure_units)(moe_unit_level *to, const float *from, int64_t n);
 
+    /* And this, which its quantized kernels share for many rows. */
+    moe_panel_multiplier *multiply_panel;
+
     /* An entry without `run` is served by its format's decoder and the F32 entry. */
     moe_matmul matmul[MOE_PRECISION_COUNT][MOE_LAYOUT_COUNT];
 } moe_kernels;
@@ -85,6 +88,7 @@ void moe_kernels_init(moe_kernels *kernels, const moe_backend *backend, moe_cpu_
 /* One function per ISA folder. Each is compiled for its ISA, so it needs the CPU to have that. */
 void moe_install_portable(moe_kernels *kernels, moe_cpu_features cpu);
 void moe_install_avx2(moe_kernels *kernels, moe_cpu_features cpu);
+void moe_install_avxvnni(moe_kernels *kernels, moe_cpu_features cpu);
 void moe_install_avx512(moe_kernels *kernels, moe_cpu_features cpu);
 void moe_install_neon(moe_kernels *kernels, moe_cpu_features cpu);
 

@@ -106,6 +106,15 @@ typedef struct moe_layout_set {
 /* A kernel may write whole strips of this many columns, so `out` has room for that. */
 #define MOE_STRIP 64
 
+/* Adds a panel's products to every row of the job, and may spoil the panel. The types are those of
+ * simd/panel.h. */
+struct int8_format;
+struct moe_matmul_job;
+struct int8_panel;
+struct panel_place;
+typedef void moe_panel_multiplier(struct int8_format f, const struct moe_matmul_job *job,
+                                  struct int8_panel *panel, const struct panel_place *place);
+
 /* out[r][c] = rows[r] . column (first + c), without bias. The bits of each result depend on that
  * row and that column alone, not on the rest of the job. */
 typedef struct moe_matmul_job {
@@ -116,6 +125,7 @@ typedef struct moe_matmul_job {
     float *out;
     int64_t out_stride;
     void *scratch;
+    moe_panel_multiplier *multiply_panel; /* for int8 rows: that of the kernel's table */
 } moe_matmul_job;
 
 static inline void moe_clear_results(const moe_matmul_job *job) {

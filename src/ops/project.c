@@ -158,6 +158,7 @@ moe_slab moe_project_slab(const moe_projector *projector, moe_product product,
         .out = (float *)(memory + product.slab * SLAB_BYTES),
         .out_stride = moe_round_up(skipped + width, MOE_STRIP) + ROW_PADDING,
         .scratch = memory + 2 * SLAB_BYTES,
+        .multiply_panel = projector->schedule.ctx->kernels->multiply_panel,
     };
     multiply_segment(projector, product, segment, &job);
     const bool scaled = projection->scales.dtype != MOE_NONE;

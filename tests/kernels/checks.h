@@ -9,11 +9,14 @@
 enum {
     PORTABLE = 1 << 0,
     NEON = 1 << 1,
-    AVX2 = 1 << 2,
-    AVX512 = 1 << 3,
-    WITH_VBMI = 1 << 4,
-    WITH_BF16 = 1 << 5,
+    WITH_I8MM = 1 << 2,
+    AVX2 = 1 << 3,
+    AVXVNNI = 1 << 4,
+    AVX512 = 1 << 5,
+    WITH_VBMI = 1 << 6,
+    WITH_BF16 = 1 << 7,
     VECTOR = NEON | AVX2 | AVX512,
+    DOT = VECTOR | AVXVNNI, /* those with an integer dot product of their own */
 };
 
 typedef struct kernel {

@@ -6,7 +6,11 @@
 static const level levels[] = {
     {"portable", "portable", 0, PORTABLE},
     {"neon", "neon", 0, PORTABLE | NEON},
+#ifdef MOEOPS_COMPILES_I8MM
+    {"neon+i8mm", "neon", MOE_CPU_NEON_I8MM, PORTABLE | NEON | WITH_I8MM},
+#endif
     {"avx2", "avx2", 0, PORTABLE | AVX2},
+    {"avxvnni", "avxvnni", 0, PORTABLE | AVX2 | AVXVNNI},
     {"avx512", "avx512", 0, X86},
     {"avx512+vbmi", "avx512", MOE_CPU_AVX512_VBMI, X86 | WITH_VBMI},
     {"avx512+bf16", "avx512", MOE_CPU_AVX512_BF16, X86 | WITH_BF16},

@@ -25,7 +25,7 @@ static void *allocate(void *allocator, size_t bytes, size_t alignment) {
     record->latest_bytes = bytes;
     if (++record->requests == record->refused_request)
         return NULL;
-    void *memory = aligned_alloc(alignment, bytes);
+    void *memory = moe_libc_allocator.allocate(NULL, bytes, alignment);
     live_blocks += memory != NULL;
     return memory ? memset(memory, 0xff, bytes) : NULL;
 }
@@ -33,7 +33,7 @@ static void *allocate(void *allocator, size_t bytes, size_t alignment) {
 static void release(void *allocator, void *memory) {
     (void)allocator;
     live_blocks--;
-    free(memory);
+    moe_release(&moe_libc_allocator, memory);
 }
 
 moe_context_options heap_options(void) {
@@ -50,7 +50,8 @@ static void add_backend(const moe_backend *kind, moe_cpu_features cpu, const cha
     backend *entry = &backends[backend_count];
     moe_kernels_init(&entry->kernels, kind, cpu);
     for (const backend *other = backends; other < entry; other++)
-        if (other->ctx->backend == kind->name && same_kernels(&other->kernels, &entry->kernels))
+        if (strcmp(other->ctx->backend, kind->name) == 0 &&
+            same_kernels(&other->kernels, &entry->kernels))
             return;
     moe_context_options options = heap_options();
     options.backend = kind->name;
@@ -116,7 +117,7 @@ void set_unusual_fp_mode(bool on) {
     if (!on)
         return;
 #if defined(__x86_64__)
-    moe_fp_leave(MOE_MXCSR_DEFAULT | 0x8040); /* FTZ and DAZ */
+    _mm_setcsr(MOE_MXCSR_DEFAULT | 0x8040); /* FTZ and DAZ */
 #elif defined(__aarch64__)
     moe_fp_leave(1U << 24); /* FZ */
 #endif

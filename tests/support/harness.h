@@ -10,6 +10,8 @@
 #include <cmocka.h>
 #include <moeops/moeops.h>
 
+#include "core/util.h"
+
 typedef struct test_body {
     const char *name;
     void (*once)(void);
@@ -31,7 +33,7 @@ int clean_up(void **state);
 #define TEST_BACKENDS(function) TEST_ENTRY(#function, .on_backend = (function))
 
 /* Says which case the test has reached. It is printed, with the backend, if the test fails. */
-__attribute__((format(printf, 1, 2))) void describe_case(const char *format, ...);
+MOE_PRINTF(1, 2) void describe_case(const char *format, ...);
 
 /* assert_ok(ctx, call) prints the library's message if the call fails. */
 bool succeeded(const moe_context *ctx, moe_status status);

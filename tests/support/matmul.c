@@ -48,7 +48,8 @@ moe_tensor multiply(moe_context *ctx, product p) {
                                       .row_count = moe_min(step, p.x.shape[0] - r),
                                       .out = slice(out, r, 1).data,
                                       .out_stride = out.strides[0],
-                                      .scratch = scratch});
+                                      .scratch = scratch,
+                                      .multiply_panel = ctx->kernels->multiply_panel});
     out.data = (float *)out.data + skipped;
     out.shape[1] = columns - skipped;
     return out;

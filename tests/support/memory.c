@@ -1,6 +1,3 @@
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include "support/support.h"
 
 typedef struct resource {
@@ -17,10 +14,6 @@ static void remember(resource entry) {
     resources[resource_count++] = entry;
 }
 
-static size_t page_size(void) {
-    return (size_t)sysconf(_SC_PAGESIZE);
-}
-
 static size_t whole_pages(size_t bytes) {
     return (size_t)moe_round_up((int64_t)bytes, (int64_t)page_size());
 }
@@ -31,10 +24,9 @@ static char *first_page(void *data, size_t bytes) {
 
 void *test_memory(size_t bytes) {
     size_t usable = whole_pages(bytes);
-    char *pages = mmap(NULL, usable + page_size(), PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    assert_true(pages != MAP_FAILED);
-    assert_int_equal(mprotect(pages + usable, page_size(), PROT_NONE), 0);
+    char *pages = map_pages(usable + page_size());
+    assert_non_null(pages);
+    assert_true(protect_pages(pages + usable, page_size(), false));
     remember((resource){NULL, pages + usable - bytes, bytes});
     return pages + usable - bytes;
 }
@@ -45,7 +37,7 @@ void *test_copy(const void *data, size_t bytes) {
 
 void make_read_only(void *data, size_t bytes) {
     if (bytes > 0)
-        assert_int_equal(mprotect(first_page(data, bytes), whole_pages(bytes), PROT_READ), 0);
+        assert_true(protect_pages(first_page(data, bytes), whole_pages(bytes), true));
 }
 
 void destroy_later(void (*destroy)(void *object), void *object) {
@@ -62,7 +54,8 @@ void memory_release(size_t mark) {
         if (entry.destroy)
             entry.destroy(entry.data);
         else
-            munmap(first_page(entry.data, entry.bytes), whole_pages(entry.bytes) + page_size());
+            unmap_pages(first_page(entry.data, entry.bytes),
+                        whole_pages(entry.bytes) + page_size());
     }
 }
 

@@ -1,18 +1,27 @@
-#include <fnmatch.h>
 #include <stdio.h>
 
 #include "support/support.h"
 
+/* A star stands for any text. */
+static bool matches(const char *pattern, const char *text) {
+    const char *after_star = NULL, *star_end = NULL;
+    while (*text) {
+        if (*pattern == '*')
+            after_star = ++pattern, star_end = text;
+        else if (*pattern == *text)
+            pattern++, text++;
+        else if (after_star)
+            pattern = after_star, text = ++star_end;
+        else
+            return false;
+    }
+    return pattern[strspn(pattern, "*")] == '\0';
+}
+
 bool says(const moe_context *ctx, const char *op, const char *message) {
     char pattern[2 * MOE_MESSAGE_SIZE];
-    char *end = pattern + snprintf(pattern, sizeof pattern, "%s: ", op);
-    for (const char *c = message; *c; c++) {
-        if (*c == '[')
-            *end++ = '\\';
-        *end++ = *c;
-    }
-    *end = '\0';
-    bool matched = fnmatch(pattern, moe_last_error(ctx), 0) == 0;
+    snprintf(pattern, sizeof pattern, "%s: %s", op, message);
+    bool matched = matches(pattern, moe_last_error(ctx));
     if (!matched)
         print_error("The message is \"%s\", not \"%s\"\n", moe_last_error(ctx), message);
     return matched;

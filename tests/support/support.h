@@ -17,6 +17,7 @@
 #include "support/promises.h"
 #include "support/random.h"
 #include "support/rejections.h"
+#include "support/system.h"
 #include "support/tensors.h"
 #include "support/weights.h"
 

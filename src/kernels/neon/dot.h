@@ -3,7 +3,13 @@
 #ifndef MOE_KERNELS_NEON_DOT_H
 #define MOE_KERNELS_NEON_DOT_H
 
+/* The I8MM layer is the tile once more. */
+#ifdef MOE_I8MM
+#define TILE_ROWS 4
+#define TILE_HEADER "kernels/neon/pair_tile.h"
+#else
 #define TILE_ROWS 6
+#endif
 #define SHORTEST_RUN 16
 
 typedef vi dot_sum;

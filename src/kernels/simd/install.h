@@ -24,6 +24,7 @@ void ISA_NAME(install_nibbles)(moe_kernels *kernels);
 void ISA_NAME(install_wint2)(moe_kernels *kernels);
 void ISA_NAME(install_wint2_exact)(moe_kernels *kernels);
 void ISA_NAME(install_int8_encode)(moe_kernels *kernels);
+void ISA_NAME(install_tile)(moe_kernels *kernels);
 void ISA_NAME(install_packed)(moe_kernels *kernels);
 void ISA_NAME(install_packed_grids)(moe_kernels *kernels);
 void ISA_NAME(install_packed_wint2)(moe_kernels *kernels);
@@ -35,6 +36,18 @@ MOE_BLOCK_LAYOUTS(DECLARE_INSTALL)
 /* This one has no shared form, and is in the ISA's own folder. */
 void ISA_NAME(install_scatter)(moe_kernels *kernels);
 
+/* Those that depend on the dot product. src/CMakeLists.txt lists their files. */
+static inline void install_quantized_kernels(moe_kernels *kernels) {
+    ISA_NAME(install_int8_encode)(kernels);
+    ISA_NAME(install_tile)(kernels);
+    ISA_NAME(install_nibbles)(kernels);
+    ISA_NAME(install_wint2)(kernels);
+    ISA_NAME(install_packed)(kernels);
+    ISA_NAME(install_packed_grids)(kernels);
+    ISA_NAME(install_packed_wint2)(kernels);
+    MOE_BLOCK_LAYOUTS(CALL_INSTALL)
+}
+
 static inline void install_shared_kernels(moe_kernels *kernels) {
     ISA_NAME(install_rows)(kernels);
     ISA_NAME(install_combine)(kernels);
@@ -45,14 +58,8 @@ static inline void install_shared_kernels(moe_kernels *kernels) {
     ISA_NAME(install_dense)(kernels);
     ISA_NAME(install_transposed)(kernels);
     ISA_NAME(install_fp8)(kernels);
-    ISA_NAME(install_nibbles)(kernels);
-    ISA_NAME(install_wint2)(kernels);
     ISA_NAME(install_wint2_exact)(kernels);
-    ISA_NAME(install_int8_encode)(kernels);
-    ISA_NAME(install_packed)(kernels);
-    ISA_NAME(install_packed_grids)(kernels);
-    ISA_NAME(install_packed_wint2)(kernels);
-    MOE_BLOCK_LAYOUTS(CALL_INSTALL)
+    install_quantized_kernels(kernels);
 }
 
 #endif

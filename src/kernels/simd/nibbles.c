@@ -100,7 +100,7 @@ static void decode(const moe_matrix *matrix, moe_layout layout, int64_t column, 
 }
 
 /* Panels are taken in the order of memory. Either way, each column meets its chunks in order. */
-static void run(moe_layout layout, panel_multiplier *multiply, const moe_matmul_job *job) {
+static void run(moe_layout layout, moe_panel_multiplier *multiply, const moe_matmul_job *job) {
     const moe_matrix *matrix = job->matrix;
     const moe_plane *data = &matrix->parts[MOE_PART_DATA];
     const int8_format f = format_of(&moe_packings[matrix->packing]);
@@ -134,7 +134,7 @@ static void run(moe_layout layout, panel_multiplier *multiply, const moe_matmul_
 
 #define DEFINE_KERNELS(name)                                                                       \
     static void run_fast_##name(const moe_matmul_job *job) {                                       \
-        run(MOE_LAYOUT_##name, ISA_NAME(multiply_panel), job);                                     \
+        run(MOE_LAYOUT_##name, job->multiply_panel, job);                                          \
     }                                                                                              \
     static void run_exact_##name(const moe_matmul_job *job) {                                      \
         run(MOE_LAYOUT_##name, ISA_NAME(multiply_panel_exactly), job);                             \

@@ -161,13 +161,17 @@ MOE_INLINE void multiply_bands(packed_kind kind, int rows, const moe_matmul_job 
     }
 }
 
-/* The `multiply` of packed_kernels. */
+/* The `multiply` of packed_kernels. As a loop it would be too large for clang to unroll. */
 MOE_INLINE void multiply_rows(packed_kind kind, const moe_matmul_job *job, band_set *bands) {
-    const int64_t count = job->row_count;
-    UNROLL
-    for (int rows = 1; rows <= FUSED_ROWS; rows++)
-        if (rows == count)
-            multiply_bands(kind, rows, job, bands);
+    _Static_assert(FUSED_ROWS == 4, "each number of rows needs a case");
+    if (job->row_count == 1)
+        multiply_bands(kind, 1, job, bands);
+    else if (job->row_count == 2)
+        multiply_bands(kind, 2, job, bands);
+    else if (job->row_count == 3)
+        multiply_bands(kind, 3, job, bands);
+    else
+        multiply_bands(kind, 4, job, bands);
 }
 
 #endif

@@ -139,8 +139,8 @@ static const uint8_t *whole_chunk(const moe_matmul_job *job, int64_t column, moe
 }
 
 /* Past the job's last band, a panel has that one again. */
-static void run_panel(packed_kernels kernels, panel_multiplier *multiply, const moe_matmul_job *job,
-                      int64_t column) {
+static void run_panel(packed_kernels kernels, moe_panel_multiplier *multiply,
+                      const moe_matmul_job *job, int64_t column) {
     const moe_packing *p = &moe_packings[job->matrix->packing];
     const moe_plane *data = &job->matrix->parts[MOE_PART_DATA];
     const int8_format f = format_of(p);
@@ -190,6 +190,6 @@ void ISA_NAME(run_packed)(packed_kernels kernels, moe_precision precision,
     /* A panel may not reach past the strip, so it can take in some bands a second time. */
     for (int64_t column = done - done % PANEL_COLUMNS; column < job->columns;
          column += PANEL_COLUMNS)
-        run_panel(kernels, fast ? ISA_NAME(multiply_panel) : ISA_NAME(multiply_panel_exactly), job,
+        run_panel(kernels, fast ? job->multiply_panel : ISA_NAME(multiply_panel_exactly), job,
                   column);
 }

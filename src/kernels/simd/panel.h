@@ -62,9 +62,7 @@ typedef struct panel_place {
     int64_t upcoming_bytes;
 } panel_place;
 
-/* Each adds the panel's products to every row of the job: int8 rows, and f32 rows. */
-typedef void panel_multiplier(int8_format f, const moe_matmul_job *job, int8_panel *panel,
-                              const panel_place *place);
-panel_multiplier BASE_ISA_NAME(multiply_panel), BASE_ISA_NAME(multiply_panel_exactly);
+/* The job's multiply_panel, for f32 rows. */
+moe_panel_multiplier BASE_ISA_NAME(multiply_panel_exactly);
 
 #endif

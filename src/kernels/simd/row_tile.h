@@ -6,25 +6,31 @@
 
 #include "kernels/simd/panel.h"
 
-/* What undoes the 128 that was added to each activation. Weights are added as bytes while they fit.
- */
-MOE_INLINE void find_starts(int8_format f, int8_panel *panel, int64_t inputs) {
+/* What undoes the 128 that was added to each activation of a run. Weights are added as bytes while
+ * they fit. */
+MOE_INLINE dot_sum start_of(int8_format f, const panel_unit *units, int run, int v) {
     const int stretch = (int)moe_min(dot_run(f), 4 * 128 / f.max_weight);
-    for (panel_unit *unit = panel->units; unit < panel->units + inputs / MOE_UNIT; unit++) {
+    dot_sum sum = {0};
+    vu8 bytes = {0};
+    UNROLL
+    for (int input = run; input < run + dot_run(f); input += 4) {
+        bytes += (vu8)units[input / MOE_UNIT].quads[input % MOE_UNIT / 4][v];
+        if ((input + 4) % stretch == 0) {
+            sum = dot_step(sum, (vi)((vu8){0} + 128), (vi)bytes);
+            bytes = (vu8){0};
+        }
+    }
+    return -sum;
+}
+
+MOE_INLINE void prepare_panel(int8_format f, int8_panel *panel, int64_t inputs) {
+    const int length = (int)moe_max(dot_run(f), MOE_UNIT);
+    const panel_unit *end = panel->units + inputs / MOE_UNIT;
+    for (panel_unit *unit = panel->units; dot_swaps(f) && unit < end; unit += length / MOE_UNIT) {
         UNROLL
-        for (int i = 0; i < MOE_UNIT / dot_run(f) * PANEL_VECTORS; i++) {
+        for (int i = 0; i < length / dot_run(f) * PANEL_VECTORS; i++) {
             const int v = i % PANEL_VECTORS, run = i / PANEL_VECTORS * dot_run(f);
-            dot_sum sum = {0};
-            vu8 bytes = {0};
-            UNROLL
-            for (int input = run; input < run + dot_run(f); input += 4) {
-                bytes += (vu8)unit->quads[input / 4][v];
-                if ((input + 4) % stretch == 0) {
-                    sum = dot_step(sum, (vi)((vu8){0} + 128), (vi)bytes);
-                    bytes = (vu8){0};
-                }
-            }
-            unit->starts[run / 16][v] = -sum;
+            unit->starts[run / 16][v] = start_of(f, unit, run, v);
         }
     }
 }
@@ -66,12 +72,12 @@ MOE_INLINE void scale_part(int8_format f, row_sums *row, tile_place at, int part
 MOE_INLINE void multiply_run(int8_format f, row_sums *row, tile_place at, int run,
                              tile_place before) {
     const int length = dot_run(f), steps = length / 4;
-    const panel_unit *unit = at.units + run / MOE_UNIT;
-    const int8_unit *x = at.x + run / MOE_UNIT;
     dot_sum partial[PANEL_VECTORS];
     UNROLL
     for (int i = 0; i < length; i += 4) {
-        const int input = run % MOE_UNIT + i;
+        const panel_unit *unit = at.units + (run + i) / MOE_UNIT;
+        const int8_unit *x = at.x + (run + i) / MOE_UNIT;
+        const int input = (run + i) % MOE_UNIT;
         vi activations = dot_swaps(f) ? broadcast_word(x->unsigned_q + input) : quad_at(x, input);
         UNROLL
         for (int v = 0; v < PANEL_VECTORS; v++) {
@@ -93,8 +99,11 @@ MOE_INLINE void multiply_run(int8_format f, row_sums *row, tile_place at, int ru
     }
     UNROLL
     for (int v = 0; v < PANEL_VECTORS; v++) {
-        vi total = joins_pairs(f) ? dot_end_times(partial[v], unit->multipliers[run / 16][v])
-                                  : dot_end(partial[v]);
+        vi total = dot_end(partial[v]);
+#ifdef HAS_DOT_MULTIPLIERS
+        if (joins_pairs(f))
+            total = dot_end_times(partial[v], at.units->multipliers[run / 16][v]);
+#endif
         row->totals[v] = run == at.group ? total : row->totals[v] + total;
         COMPUTE_HERE(row->totals[v]);
     }

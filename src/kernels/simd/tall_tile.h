@@ -5,6 +5,10 @@
 
 #include "kernels/simd/panel.h"
 
+MOE_INLINE void prepare_panel(int8_format f, int8_panel *panel, int64_t inputs) {
+    (void)f, (void)panel, (void)inputs;
+}
+
 MOE_INLINE void tile_group(int8_format f, int rows, const panel_unit *units,
                            const int8_unit *const *x, int group, float *out, int64_t out_stride) {
     group_sums sums[PANEL_VECTORS];

@@ -1,8 +1,11 @@
 /* Runs int8 rows over a panel, a register tile at a time. */
 #include "kernels/simd/panel.h"
 
-/* Each defines `tile`, which is told how many bytes on the next tile's first row lies. */
-#ifdef HAS_DOT_SWAP
+/* Each defines `prepare_panel`, which may rearrange a panel, and `tile`, which is told how many
+ * bytes on the next tile's first row lies. */
+#if defined(TILE_HEADER)
+#include TILE_HEADER
+#elif defined(HAS_DOT_SWAP)
 #include "kernels/simd/row_tile.h"
 #else
 #include "kernels/simd/tall_tile.h"
@@ -11,10 +14,7 @@
 MOE_INLINE void multiply(int8_format f, const moe_matmul_job *job, int8_panel *panel,
                          panel_place place) {
     const int64_t inputs = place.inputs.end - place.inputs.begin;
-#ifdef HAS_DOT_SWAP
-    if (dot_swaps(f))
-        find_starts(f, panel, inputs);
-#endif
+    prepare_panel(f, panel, inputs);
     const int64_t row_count = job->row_count, stride = job->out_stride;
     const void *const *encoded = job->rows;
     float *out = job->out + place.column;
@@ -76,8 +76,12 @@ MOE_INLINE void multiply_as(moe_encoding encoding, int8_format f, const moe_matm
 
 #define MULTIPLY_AS(name, ...) multiply_as(MOE_ENCODING_##name, f, job, panel, place);
 
-void ISA_NAME(multiply_panel)(int8_format f, const moe_matmul_job *job, int8_panel *panel,
-                              const panel_place *place) {
+static void multiply_panel(int8_format f, const moe_matmul_job *job, int8_panel *panel,
+                           const panel_place *place) {
     MOE_INT8_ENCODINGS(MULTIPLY_AS)
     multiply_as(MOE_ENCODING_INT8_FOR_WINT2, f, job, panel, place);
+}
+
+void ISA_NAME(install_tile)(moe_kernels *kernels) {
+    kernels->multiply_panel = multiply_panel;
 }

@@ -164,7 +164,7 @@ static void multiply_strip(const moe_matmul_job *job, moe_range inputs, int64_t 
     scratch *memory = job->scratch;
     for (int64_t p = 0; p < STRIP_PANELS; p++) {
         panel_place place = {.inputs = inputs, .column = column + p * PANEL_COLUMNS};
-        BASE_ISA_NAME(multiply_panel)(FORMAT, job, &memory->panels[p], &place);
+        job->multiply_panel(FORMAT, job, &memory->panels[p], &place);
     }
 }
 

@@ -18,6 +18,9 @@
 #include <avx2intrin.h>
 #include <f16cintrin.h>
 #include <fmaintrin.h>
+#ifdef __AVXVNNI__
+#include <avxvnniintrin.h>
+#endif
 #undef _IMMINTRIN_H_INCLUDED
 #undef __IMMINTRIN_H
 #endif

@@ -70,7 +70,7 @@ static void run_fused(const block_kernels *kernels, const moe_matmul_job *job) {
     }
 }
 
-static void run_panels(const block_kernels *kernels, panel_multiplier *multiply,
+static void run_panels(const block_kernels *kernels, moe_panel_multiplier *multiply,
                        const moe_matmul_job *job) {
     int8_panel *panel = &((scratch *)job->scratch)->panel;
     const int64_t k = job->matrix->k;
@@ -101,7 +101,7 @@ void ISA_NAME(run_blocks)(const block_kernels *kernels, moe_precision precision,
     if (precision == MOE_PRECISION_EXACT)
         run_panels(kernels, ISA_NAME(multiply_panel_exactly), job);
     else if (job->row_count > kernels->fused_rows)
-        run_panels(kernels, ISA_NAME(multiply_panel), job);
+        run_panels(kernels, job->multiply_panel, job);
     else
         run_fused(kernels, job);
 }

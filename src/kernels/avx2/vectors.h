@@ -1,0 +1,259 @@
+/* AVX2, FMA and F16C under the names that simd/vector.h lists. */
+#ifndef MOE_KERNELS_AVX2_VECTORS_H
+#define MOE_KERNELS_AVX2_VECTORS_H
+
+#include "kernels/x86/intrinsics.h"
+
+#define VECTOR_BYTES 32
+#define VECTOR_REGISTER "x"
+#include "kernels/simd/types.h"
+#include "kernels/x86/halves.h"
+
+/* For sixteen registers. */
+#define PANEL_VECTORS 4
+#define FLOAT_VECTORS 2
+#define FUSED_ROWS 4
+#define DENSE_ROWS 3
+#define DENSE_COLUMNS 3
+#define EXACT_ROWS 2
+
+MOE_INLINE vf vf_set(float value) {
+    return _mm256_set1_ps(value);
+}
+
+MOE_INLINE vi vi_set(int32_t value) {
+    return (vi)_mm256_set1_epi32(value);
+}
+
+MOE_INLINE vf vf_fma(vf a, vf b, vf c) {
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+/* gcc would move the sums from register to register, and spill when all sixteen are in use. */
+#define HAS_ACCUMULATE 1
+MOE_INLINE vf vf_accumulate(vf sum, vf a, vf b) {
+#ifdef __clang__ /* which takes "m" wherever it may */
+    return vf_fma(a, b, sum);
+#else
+    __asm__("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "xm"(b));
+    return sum;
+#endif
+}
+
+MOE_INLINE vf vf_min(vf a, vf b) {
+    return _mm256_min_ps(a, b);
+}
+
+MOE_INLINE vf vf_max(vf a, vf b) {
+    return _mm256_max_ps(a, b);
+}
+
+MOE_INLINE vi vi_min(vi a, vi b) {
+    return (vi)_mm256_min_epi32((__m256i)a, (__m256i)b);
+}
+
+MOE_INLINE vi vi_max(vi a, vi b) {
+    return (vi)_mm256_max_epi32((__m256i)a, (__m256i)b);
+}
+
+MOE_INLINE vi vi_round(vf v) {
+    return (vi)_mm256_cvtps_epi32(v);
+}
+
+MOE_INLINE vi vi_trunc(vf v) {
+    return (vi)_mm256_cvttps_epi32(v);
+}
+
+MOE_INLINE vi vi_floor(vf v) {
+    return vi_trunc(_mm256_floor_ps(v));
+}
+
+MOE_INLINE float vf_sum(vf v) {
+    __m128 x = _mm_add_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1));
+    x = _mm_add_ps(x, _mm_movehl_ps(x, x));
+    return _mm_cvtss_f32(_mm_add_ss(x, _mm_movehdup_ps(x)));
+}
+
+MOE_INLINE int32_t vi_largest(vi v) {
+    __m128i x =
+        _mm_max_epi32(_mm256_castsi256_si128((__m256i)v), _mm256_extracti128_si256((__m256i)v, 1));
+    x = _mm_max_epi32(x, _mm_shuffle_epi32(x, 0x4e));
+    return _mm_cvtsi128_si32(_mm_max_epi32(x, _mm_shuffle_epi32(x, 0xb1)));
+}
+
+MOE_INLINE vf vf_evens(vf a, vf b) {
+    return (vf)_mm256_permute4x64_pd((__m256d)_mm256_shuffle_ps(a, b, 0x88), 0xd8);
+}
+
+MOE_INLINE vf vf_swap_pairs(vf v) {
+    return _mm256_permute_ps(v, 0xb1);
+}
+
+MOE_INLINE vi vi_load_u8(const void *from) {
+    return (vi)_mm256_cvtepu8_epi32(_mm_loadu_si64(from));
+}
+
+MOE_INLINE vi vi_load_i8(const void *from) {
+    return (vi)_mm256_cvtepi8_epi32(_mm_loadu_si64(from));
+}
+
+#define HAS_ALTERNATE_BYTES 1
+MOE_INLINE vu16 vu16_alternate_bytes(const void *from, int64_t odd) {
+    return (vu16)_mm256_maddubs_epi16(_mm256_set1_epi16(odd ? INT16_MIN : 128),
+                                      _mm256_loadu_si256(from));
+}
+
+MOE_INLINE vi vi_load_u16(const void *from) {
+    return (vi)_mm256_cvtepu16_epi32(_mm_loadu_si128(from));
+}
+
+MOE_INLINE vf vf_load_f16(const void *from) {
+    return _mm256_cvtph_ps(_mm_loadu_si128(from));
+}
+
+MOE_INLINE __m128i narrow_to_u16(vi v) {
+    return _mm_packus_epi32(_mm256_castsi256_si128((__m256i)v),
+                            _mm256_extracti128_si256((__m256i)v, 1));
+}
+
+MOE_INLINE void vi_store_u8(void *to, vi v) {
+    _mm_storeu_si64(to, _mm_packus_epi16(narrow_to_u16(v), narrow_to_u16(v)));
+}
+
+MOE_INLINE void vi_store_u16(void *to, vi v) {
+    _mm_storeu_si128(to, narrow_to_u16(v));
+}
+
+MOE_INLINE void vf_store_f16(void *to, vf v) {
+    _mm_storeu_si128(to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
+MOE_INLINE void vi_stream(void *to, vi v) {
+    _mm256_stream_si256(to, (__m256i)v);
+}
+
+MOE_INLINE void stream_fence(void) {
+    _mm_sfence();
+}
+
+/* Hidden from gcc, which would give it another register for each type that it is used as. */
+MOE_INLINE __m256i high_bytes(void) {
+    __m256i mask = _mm256_set1_epi16(-256);
+    __asm__("" : "+x"(mask));
+    return mask;
+}
+
+MOE_INLINE vu16 vu16_join(vu16 low, vu16 high) {
+    return (vu16)_mm256_blendv_epi8((__m256i)low, (__m256i)high, high_bytes());
+}
+
+/* An average needs neither the shifter nor the blender, which are scarce. */
+MOE_INLINE vu16 vu16_halve_high(vu16 v) {
+    return (vu16)_mm256_avg_epu8((__m256i)v, _mm256_andnot_si256(high_bytes(), (__m256i)v));
+}
+
+MOE_INLINE vu vu_join(vu low, vu high) {
+    return (vu)_mm256_blend_epi16((__m256i)low, (__m256i)high, 0xaa);
+}
+
+MOE_INLINE vu16 vu16_mul_high(vu16 a, vu16 b) {
+    return (vu16)_mm256_mulhi_epu16((__m256i)a, (__m256i)b);
+}
+
+MOE_INLINE vu16 vu16_load_high_bytes(const void *first, const void *second) {
+    double words[2];
+    memcpy(&words[0], first, sizeof(double));
+    memcpy(&words[1], second, sizeof(double));
+    __m256d both = _mm256_blend_pd(_mm256_set1_pd(words[0]), _mm256_set1_pd(words[1]), 0xa);
+    __m256i order = _mm256_setr_epi8(-1, 0, -1, 8, -1, 1, -1, 9, -1, 2, -1, 10, -1, 3, -1, 11, -1,
+                                     4, -1, 12, -1, 5, -1, 13, -1, 6, -1, 14, -1, 7, -1, 15);
+    COMPUTE_HERE(both);
+    return (vu16)_mm256_shuffle_epi8((__m256i)both, order);
+}
+
+MOE_INLINE vu vu8_look_up(const uint8_t table[16], vu indices) {
+    return (vu)_mm256_shuffle_epi8(
+        _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table)), (__m256i)indices);
+}
+
+MOE_INLINE vu vu8_look_up_low(const uint8_t table[16], vu bytes) {
+    return vu8_look_up(table, bytes);
+}
+
+/* The first lane starts a vector. */
+MOE_INLINE __m128i with_lane(__m128i v, int lane, int32_t value) {
+    if (lane == 0)
+        return _mm_cvtsi32_si128(value);
+    return lane == 1   ? _mm_insert_epi32(v, value, 1)
+           : lane == 2 ? _mm_insert_epi32(v, value, 2)
+                       : _mm_insert_epi32(v, value, 3);
+}
+
+/* Lane by lane, since vpgatherdd is slower than that on AMD, and on Intel with some microcode.
+ * Loads are the bound, so each word is loaded once. */
+MOE_INLINE void vu_gather(const uint32_t *table, const uint8_t *words, int fields, vu *entries) {
+    /* Or the compiler would take the words out of a register that it has just stored. */
+    __asm__("" : "+r"(words) : "m"(*(const uint8_t(*)[VECTOR_BYTES])words));
+    __m128i halves[2][4] = {{{0}}};
+    UNROLL
+    for (int lane = 0; lane < LANES; lane++) {
+        uint32_t loaded;
+        memcpy(&loaded, words + sizeof loaded * (size_t)lane, sizeof loaded);
+        size_t word = loaded;
+        __asm__("" : "+r"(word)); /* or gcc would load each field */
+        UNROLL
+        for (int field = 0; field < fields; field++) {
+            word >>= field == 2 ? 16 : 0;
+            if (fields == 4 && field % 2 == 0) /* a register whose second byte has a name */
+                __asm__ volatile("" : "+Q"(word));
+            __m128i *half = &halves[lane / 4][field];
+            size_t index =
+                field == fields - 1 ? word >> 32 / fields : FIELD_OF(word, fields, field % 2);
+            *half = with_lane(*half, lane % 4, (int32_t)table[index]);
+            COMPUTE_HERE(*half);
+        }
+    }
+    UNROLL
+    for (int field = 0; field < fields; field++)
+        entries[field] = (vu)_mm256_setr_m128i(halves[0][field], halves[1][field]);
+}
+
+MOE_INLINE void load_columns(const uint8_t *first, int64_t stride, vu words[4]) {
+    __m256i rows[4];
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        rows[i] = _mm256_loadu2_m128i((const void *)(first + (i + 4) * stride),
+                                      (const void *)(first + i * stride));
+    __m256i low01 = _mm256_unpacklo_epi32(rows[0], rows[1]),
+            high01 = _mm256_unpackhi_epi32(rows[0], rows[1]);
+    __m256i low23 = _mm256_unpacklo_epi32(rows[2], rows[3]),
+            high23 = _mm256_unpackhi_epi32(rows[2], rows[3]);
+    words[0] = (vu)_mm256_unpacklo_epi64(low01, low23);
+    words[1] = (vu)_mm256_unpackhi_epi64(low01, low23);
+    words[2] = (vu)_mm256_unpacklo_epi64(high01, high23);
+    words[3] = (vu)_mm256_unpackhi_epi64(high01, high23);
+}
+
+#define HAS_GATHER_HALVES 1
+MOE_INLINE void gather_halves(const uint8_t *first, int64_t stride, uint16_t halves[8]) {
+    _mm_storeu_si128((void *)halves, gather_eight_halves(first, stride));
+}
+
+MOE_INLINE void vf_store_sums(float *to, const vf v[4]) {
+    __m256 first = _mm256_unpacklo_ps(v[0], v[1]) + _mm256_unpackhi_ps(v[0], v[1]);
+    __m256 second = _mm256_unpacklo_ps(v[2], v[3]) + _mm256_unpackhi_ps(v[2], v[3]);
+    __m256 sums = _mm256_shuffle_ps(first, second, 0x44) + _mm256_shuffle_ps(first, second, 0xee);
+    _mm_storeu_ps(to, _mm256_castps256_ps128(sums) + _mm256_extractf128_ps(sums, 1));
+}
+
+MOE_INLINE void narrow_unit(int8_t *to, const vi *v, const uint8_t order[16]) {
+    __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32((__m256i)v[0], (__m256i)v[1]),
+                                       _mm256_packs_epi32((__m256i)v[2], (__m256i)v[3]));
+    bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+    if (order)
+        bytes = _mm256_shuffle_epi8(
+            bytes, _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)order)));
+    _mm256_storeu_si256((void *)to, bytes);
+}
+
+#endif

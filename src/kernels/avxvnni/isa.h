@@ -1,0 +1,56 @@
+/* AVX2's vectors, with the integer dot product of simd/int8.h on vpdpbusd. That sums in 32 bits, so
+ * a run is a group, and activations always keep 127 steps. */
+#ifndef MOE_KERNELS_AVXVNNI_ISA_H
+#define MOE_KERNELS_AVXVNNI_ISA_H
+
+#include "kernels/avx2/vectors.h"
+
+#define TILE_ROWS 1
+#define SHORTEST_RUN 16
+
+typedef vi dot_sum;
+
+MOE_INLINE int dot_run(int8_format f) {
+    return f.group;
+}
+
+/* Only the signed operand can come from memory. */
+#define HAS_DOT_SWAP 1
+MOE_INLINE bool dot_swaps(int8_format f) {
+    (void)f;
+    return true;
+}
+
+MOE_INLINE int32_t dot_start_word(int8_format f, int32_t low_sum, int32_t high_sum) {
+    return -f.zero * (low_sum + high_sum);
+}
+
+MOE_INLINE vi dot_start(int8_format f, vi words) {
+    return (vi)((vu)words << f.zero_shift);
+}
+
+MOE_INLINE vi dot_weights(int8_format f, vi quads) {
+    (void)f;
+    return quads;
+}
+
+/* Without the prefix, assemblers take the AVX-512 form. */
+#ifndef MOE_VPDPBUSD
+#define MOE_VPDPBUSD "%{vex%} vpdpbusd"
+#endif
+
+MOE_INLINE dot_sum dot_step(dot_sum partial, vi weights, vi activations) {
+#if defined(MOE_EMULATED) || defined(__clang__)
+    return (vi)_mm256_dpbusd_avx_epi32((__m256i)partial, (__m256i)weights, (__m256i)activations);
+#else
+    /* Around the intrinsic, gcc copies the accumulator to another register and back. */
+    __asm__(MOE_VPDPBUSD " %2, %1, %0" : "+x"(partial) : "x"(weights), "xm"(activations));
+    return partial;
+#endif
+}
+
+MOE_INLINE vi dot_end(dot_sum partial) {
+    return partial;
+}
+
+#endif

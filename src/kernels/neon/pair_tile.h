@@ -1,0 +1,124 @@
+/* The tile of I8MM. smmla multiplies eight inputs of two rows by those of two columns, so a vector
+ * of sums is a square: two columns of one row, then the same two of the next. Each lane goes
+ * through the arithmetic of simd/int8.h, and gets the bits that sdot gives. */
+#ifndef MOE_KERNELS_NEON_PAIR_TILE_H
+#define MOE_KERNELS_NEON_PAIR_TILE_H
+
+#include "kernels/simd/panel.h"
+
+#define ROW_PAIRS (TILE_ROWS / 2)
+#define SQUARES (2 * PANEL_VECTORS)
+
+/* The first halves of two vectors, or the second. */
+MOE_INLINE vi halves_of(vi a, vi b, int half) {
+    return (vi)(half ? vzip2q_s64((int64x2_t)a, (int64x2_t)b)
+                     : vzip1q_s64((int64x2_t)a, (int64x2_t)b));
+}
+
+/* Each two quads of four columns become eight inputs of the first two, and of the other two. */
+MOE_INLINE void prepare_panel(int8_format f, int8_panel *panel, int64_t inputs) {
+    (void)f;
+    for (panel_unit *unit = panel->units; unit < panel->units + inputs / MOE_UNIT; unit++) {
+        UNROLL
+        for (int quad = 0; quad < MOE_UNIT / 4; quad += 2) {
+            UNROLL
+            for (int v = 0; v < PANEL_VECTORS; v++) {
+                const vi first = unit->quads[quad][v], second = unit->quads[quad + 1][v];
+                unit->quads[quad][v] = vzip1q_s32(first, second);
+                unit->quads[quad + 1][v] = vzip2q_s32(first, second);
+            }
+        }
+    }
+}
+
+/* Two columns' values, for both rows of a square. */
+MOE_INLINE vf for_both_rows(const vf values[PANEL_VECTORS], int square) {
+    uint64_t both;
+    memcpy(&both, (const float *)values + 2 * square, sizeof both);
+    return (vf)vdupq_n_u64(both);
+}
+
+MOE_INLINE vf for_both_columns(const float *first, const float *second) {
+    return vcombine_f32(vld1_dup_f32(first), vld1_dup_f32(second));
+}
+
+typedef struct tile_sums {
+    vf squares[ROW_PAIRS][SQUARES];
+} tile_sums;
+
+/* `x` has an even number of rows. */
+MOE_INLINE void tile_group(int8_format f, int pairs, const panel_unit *units,
+                           const int8_unit *const *x, int group, tile_sums *sums) {
+    vi activations[ROW_PAIRS][64 / 8];
+    row_terms rows[ROW_PAIRS];
+    UNROLL
+    for (int64_t p = 0; p < pairs; p++) {
+        const int8_unit *a = x[2 * p], *b = x[2 * p + 1];
+        UNROLL
+        for (int i = 0; i < f.group / 8; i++) {
+            const int input = group + i / 2 * 16, unit = input / MOE_UNIT;
+            activations[p][i] = halves_of(vi_load(a[unit].q + input % MOE_UNIT),
+                                          vi_load(b[unit].q + input % MOE_UNIT), i % 2);
+        }
+        rows[p] = (row_terms){for_both_columns(&a->step, &b->step),
+                              for_both_columns(&a->totals[group / 16], &b->totals[group / 16])};
+    }
+    UNROLL
+    for (int s = 0; s < SQUARES; s++) {
+        vi totals[ROW_PAIRS] = {{0}};
+        UNROLL
+        for (int i = 0; i < f.group / 8; i++) {
+            const int input = group + 8 * i;
+            const vi weights = units[input / MOE_UNIT].quads[input % MOE_UNIT / 4 + s % 2][s / 2];
+            UNROLL
+            for (int p = 0; p < pairs; p++)
+                totals[p] = vmmlaq_s32(totals[p], (int8x16_t)activations[p][i], (int8x16_t)weights);
+        }
+        const group_terms terms = {
+            .scale = for_both_rows(units->scales[group / 16], s),
+            .offset = f.has_offset ? for_both_rows(units->offsets[group / 16], s) : (vf){0}};
+        UNROLL
+        for (int p = 0; p < pairs; p++) {
+            vf *sum = &sums->squares[p][s];
+            *sum = add_offset(f, add_scaled(*sum, totals[p], terms, rows[p]), terms, rows[p]);
+            COMPUTE_HERE(*sum);
+        }
+    }
+}
+
+/* An odd row is paired with itself. */
+MOE_INLINE void tile(int8_format f, int rows, const panel_unit *units, const panel_unit *end,
+                     const int8_unit **first, int64_t distance, float *out, int64_t out_stride) {
+    (void)distance;
+    const int count = step_inputs(f) / MOE_UNIT, pairs = (rows + 1) / 2;
+    const int8_unit *x[TILE_ROWS];
+    float *outs[TILE_ROWS];
+    UNROLL
+    for (int r = 0; r < 2 * pairs; r++) {
+        x[r] = first[moe_min(r, rows - 1)];
+        outs[r] = out + moe_min(r, rows - 1) * out_stride;
+    }
+    tile_sums sums;
+    UNROLL
+    for (int64_t i = 0; i < pairs * SQUARES; i++) {
+        const int64_t p = i / SQUARES, s = i % SQUARES, at = s / 2 * LANES;
+        sums.squares[p][s] =
+            (vf)halves_of(vi_load(outs[2 * p] + at), vi_load(outs[2 * p + 1] + at), (int)(s % 2));
+    }
+    do {
+        UNROLL
+        for (int group = 0; group < step_inputs(f); group += f.group)
+            tile_group(f, pairs, units, x, group, &sums);
+        UNROLL
+        for (int r = 0; r < 2 * pairs; r++)
+            x[r] += count;
+    } while ((units += count) < end);
+    UNROLL
+    for (int64_t i = 0; i < rows * PANEL_VECTORS; i++) {
+        const int64_t r = i / PANEL_VECTORS, v = i % PANEL_VECTORS;
+        const vf *squares = &sums.squares[r / 2][2 * v];
+        vf_store(outs[r] + v * LANES, (vf)halves_of((vi)squares[0], (vi)squares[1], (int)(r % 2)));
+    }
+}
+
+#endif
