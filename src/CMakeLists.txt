@@ -64,12 +64,14 @@ endif()
 
 check_symbol_exists(__aarch64__ "" MOEOPS_AARCH64)
 if(MOEOPS_AARCH64)
+  # Scheduling before it allocates registers, gcc hoists so many loads that the tiles spill.
+  set(neon $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>)
   moeops_add_isa(neon FOLDER neon FILES install.c scatter.c SHARED ${simd}
-                 FLAGS -march=armv8.2-a+dotprod)
+                 FLAGS ${neon} -march=armv8.2-a+dotprod)
   moeops_check_flags(I8MM MOEOPS_COMPILES_I8MM -march=armv8.2-a+dotprod+i8mm)
   if(MOEOPS_COMPILES_I8MM)
     set_property(SOURCE kernels/neon/install.c APPEND PROPERTY COMPILE_DEFINITIONS MOE_WITH_I8MM)
-    moeops_add_isa(neon_i8mm FOLDER neon SHARED tile.c FLAGS -march=armv8.2-a+dotprod+i8mm -DMOE_I8MM)
+    moeops_add_isa(neon_i8mm FOLDER neon SHARED tile.c FLAGS ${neon} -march=armv8.2-a+dotprod+i8mm -DMOE_I8MM)
   endif()
 endif()
 

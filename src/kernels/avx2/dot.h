@@ -9,6 +9,7 @@
 #ifndef MOE_KERNELS_AVX2_DOT_H
 #define MOE_KERNELS_AVX2_DOT_H
 
+#define TILE_HEADER "kernels/avx2/tile.h"
 #define TILE_ROWS 1
 #define SHORTEST_RUN 8
 

@@ -2,6 +2,7 @@
 #ifndef MOE_KERNELS_AVX512_DOT_H
 #define MOE_KERNELS_AVX512_DOT_H
 
+#define TILE_HEADER "kernels/simd/tall_tile.h"
 #define TILE_ROWS 6
 #define SHORTEST_RUN 16
 

@@ -5,6 +5,7 @@
 
 #include "kernels/avx2/vectors.h"
 
+#define TILE_HEADER "kernels/avxvnni/tile.h"
 #define TILE_ROWS 1
 #define SHORTEST_RUN 16
 

@@ -5,9 +5,10 @@
 
 /* The I8MM layer is the tile once more. */
 #ifdef MOE_I8MM
-#define TILE_ROWS 4
 #define TILE_HEADER "kernels/neon/pair_tile.h"
+#define TILE_ROWS 4
 #else
+#define TILE_HEADER "kernels/simd/tall_tile.h"
 #define TILE_ROWS 6
 #endif
 #define SHORTEST_RUN 16

@@ -15,17 +15,28 @@ MOE_INLINE vi halves_of(vi a, vi b, int half) {
                      : vzip1q_s64((int64x2_t)a, (int64x2_t)b));
 }
 
-/* Each two quads of four columns become eight inputs of the first two, and of the other two. */
+/* Where the prepared panel has eight inputs of a square's columns. Sixteen are neighbours, which
+ * one instruction loads. */
+#define OCTET(units, input, square)                                                                \
+    (units)[(input) / MOE_UNIT]                                                                    \
+        .quads[(input) % MOE_UNIT / 16 * 4 + (square) / 2][(square) % 2 * 2 + (input) / 8 % 2]
+
 MOE_INLINE void prepare_panel(int8_format f, int8_panel *panel, int64_t inputs) {
     (void)f;
     for (panel_unit *unit = panel->units; unit < panel->units + inputs / MOE_UNIT; unit++) {
         UNROLL
-        for (int quad = 0; quad < MOE_UNIT / 4; quad += 2) {
+        for (int first = 0; first < MOE_UNIT; first += 16) {
+            vi quads[4][PANEL_VECTORS];
             UNROLL
-            for (int v = 0; v < PANEL_VECTORS; v++) {
-                const vi first = unit->quads[quad][v], second = unit->quads[quad + 1][v];
-                unit->quads[quad][v] = vzip1q_s32(first, second);
-                unit->quads[quad + 1][v] = vzip2q_s32(first, second);
+            for (int i = 0; i < 4 * PANEL_VECTORS; i++)
+                quads[i / PANEL_VECTORS][i % PANEL_VECTORS] =
+                    unit->quads[first / 4 + i / PANEL_VECTORS][i % PANEL_VECTORS];
+            UNROLL
+            for (int i = 0; i < 2 * SQUARES; i++) {
+                const int square = i / 2, quad = i % 2 * 2;
+                const vi a = quads[quad][square / 2], b = quads[quad + 1][square / 2];
+                OCTET(unit, first + 4 * quad, square) =
+                    square % 2 ? vzip2q_s32(a, b) : vzip1q_s32(a, b);
             }
         }
     }
@@ -67,12 +78,13 @@ MOE_INLINE void tile_group(int8_format f, int pairs, const panel_unit *units,
     for (int s = 0; s < SQUARES; s++) {
         vi totals[ROW_PAIRS] = {{0}};
         UNROLL
-        for (int i = 0; i < f.group / 8; i++) {
-            const int input = group + 8 * i;
-            const vi weights = units[input / MOE_UNIT].quads[input % MOE_UNIT / 4 + s % 2][s / 2];
+        for (int i = 0; i < f.group / 8; i += 2) {
+            const vi weights[2] = {OCTET(units, group + 8 * i, s),
+                                   OCTET(units, group + 8 * i + 8, s)};
             UNROLL
-            for (int p = 0; p < pairs; p++)
-                totals[p] = vmmlaq_s32(totals[p], (int8x16_t)activations[p][i], (int8x16_t)weights);
+            for (int j = 0; j < 2 * pairs; j++)
+                totals[j / 2] = vmmlaq_s32(totals[j / 2], (int8x16_t)activations[j / 2][i + j % 2],
+                                           (int8x16_t)weights[j % 2]);
         }
         const group_terms terms = {
             .scale = for_both_rows(units->scales[group / 16], s),

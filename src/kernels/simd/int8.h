@@ -10,7 +10,8 @@
  *   dot_weights      a quad as dot_step takes it
  *   dot_step         adds one quad's products
  *   dot_end          the run's sum in 32 bits
- *   TILE_ROWS, SHORTEST_RUN    the rows of a register tile, and the least dot_run
+ *   SHORTEST_RUN     the least dot_run
+ *   TILE_HEADER, TILE_ROWS     the register tile that tile.c runs, and its rows
  *   dot_safe_steps, with HAS_DOT_SAFE_STEPS   fewer steps than 127, for sums that would overflow
  *   dot_swaps, with HAS_DOT_SWAP   whether the tile gives dot_step activations plus 128 as its
  *                    weights, and weights less their zero as its activations

@@ -1,15 +1,9 @@
 /* Runs int8 rows over a panel, a register tile at a time. */
 #include "kernels/simd/panel.h"
 
-/* Each defines `prepare_panel`, which may rearrange a panel, and `tile`, which is told how many
- * bytes on the next tile's first row lies. */
-#if defined(TILE_HEADER)
+/* It defines `prepare_panel`, which may rearrange a panel, and `tile`, which is told how many bytes
+ * on the next tile's first row lies. */
 #include TILE_HEADER
-#elif defined(HAS_DOT_SWAP)
-#include "kernels/simd/row_tile.h"
-#else
-#include "kernels/simd/tall_tile.h"
-#endif
 
 MOE_INLINE void multiply(int8_format f, const moe_matmul_job *job, int8_panel *panel,
                          panel_place place) {

@@ -1,39 +1,8 @@
-/* The tile of an ISA with HAS_DOT_SWAP, which is one row. Swapped, the weights are operands in
- * memory, so it needs one broadcast for every four products, and no load. Its sums stay in
- * registers. */
-#ifndef MOE_KERNELS_SIMD_ROW_TILE_H
-#define MOE_KERNELS_SIMD_ROW_TILE_H
+/* AVX2's tile, which is one row. Its sums stay in registers. */
+#ifndef MOE_KERNELS_AVX2_TILE_H
+#define MOE_KERNELS_AVX2_TILE_H
 
-#include "kernels/simd/panel.h"
-
-/* What undoes the 128 that was added to each activation of a run. Weights are added as bytes while
- * they fit. */
-MOE_INLINE dot_sum start_of(int8_format f, const panel_unit *units, int run, int v) {
-    const int stretch = (int)moe_min(dot_run(f), 4 * 128 / f.max_weight);
-    dot_sum sum = {0};
-    vu8 bytes = {0};
-    UNROLL
-    for (int input = run; input < run + dot_run(f); input += 4) {
-        bytes += (vu8)units[input / MOE_UNIT].quads[input % MOE_UNIT / 4][v];
-        if ((input + 4) % stretch == 0) {
-            sum = dot_step(sum, (vi)((vu8){0} + 128), (vi)bytes);
-            bytes = (vu8){0};
-        }
-    }
-    return -sum;
-}
-
-MOE_INLINE void prepare_panel(int8_format f, int8_panel *panel, int64_t inputs) {
-    const int length = (int)moe_max(dot_run(f), MOE_UNIT);
-    const panel_unit *end = panel->units + inputs / MOE_UNIT;
-    for (panel_unit *unit = panel->units; dot_swaps(f) && unit < end; unit += length / MOE_UNIT) {
-        UNROLL
-        for (int i = 0; i < length / dot_run(f) * PANEL_VECTORS; i++) {
-            const int v = i % PANEL_VECTORS, run = i / PANEL_VECTORS * dot_run(f);
-            unit->starts[run / 16][v] = start_of(f, unit, run, v);
-        }
-    }
-}
+#include "kernels/simd/swapped.h"
 
 /* The inputs that are scaled as one: a group, or a joined pair. Below, either is called a group. */
 MOE_INLINE int scaled_inputs(int8_format f) {
@@ -72,12 +41,12 @@ MOE_INLINE void scale_part(int8_format f, row_sums *row, tile_place at, int part
 MOE_INLINE void multiply_run(int8_format f, row_sums *row, tile_place at, int run,
                              tile_place before) {
     const int length = dot_run(f), steps = length / 4;
+    const panel_unit *unit = at.units + run / MOE_UNIT;
+    const int8_unit *x = at.x + run / MOE_UNIT;
     dot_sum partial[PANEL_VECTORS];
     UNROLL
     for (int i = 0; i < length; i += 4) {
-        const panel_unit *unit = at.units + (run + i) / MOE_UNIT;
-        const int8_unit *x = at.x + (run + i) / MOE_UNIT;
-        const int input = (run + i) % MOE_UNIT;
+        const int input = run % MOE_UNIT + i;
         vi activations = dot_swaps(f) ? broadcast_word(x->unsigned_q + input) : quad_at(x, input);
         UNROLL
         for (int v = 0; v < PANEL_VECTORS; v++) {
@@ -99,11 +68,8 @@ MOE_INLINE void multiply_run(int8_format f, row_sums *row, tile_place at, int ru
     }
     UNROLL
     for (int v = 0; v < PANEL_VECTORS; v++) {
-        vi total = dot_end(partial[v]);
-#ifdef HAS_DOT_MULTIPLIERS
-        if (joins_pairs(f))
-            total = dot_end_times(partial[v], at.units->multipliers[run / 16][v]);
-#endif
+        vi total = joins_pairs(f) ? dot_end_times(partial[v], unit->multipliers[run / 16][v])
+                                  : dot_end(partial[v]);
         row->totals[v] = run == at.group ? total : row->totals[v] + total;
         COMPUTE_HERE(row->totals[v]);
     }
@@ -127,15 +93,6 @@ MOE_INLINE void multiply_groups(int8_format f, row_sums *row, const panel_unit *
         multiply_group(f, row, (tile_place){units, x, scaled_inputs(f)}, first);
 }
 
-/* The units that share a step, from those that lie so many bytes after x. Into the L1 cache. */
-MOE_INLINE void prefetch_units(int8_format f, const int8_unit *x, int64_t distance) {
-    const int64_t bytes = step_inputs(f) / MOE_UNIT * (int64_t)sizeof *x;
-    UNROLL
-    for (int64_t byte = 0; byte < bytes; byte += MOE_CACHE_LINE)
-        __builtin_prefetch(moe_hint_address(x, distance + byte), 0, 3);
-}
-
-/* A row is soon over, so the next is prefetched. */
 MOE_INLINE void tile(int8_format f, int rows, const panel_unit *units, const panel_unit *end,
                      const int8_unit **first, int64_t distance, float *out, int64_t out_stride) {
     (void)rows, (void)out_stride;
@@ -145,10 +102,10 @@ MOE_INLINE void tile(int8_format f, int rows, const panel_unit *units, const pan
     UNROLL
     for (int v = 0; v < PANEL_VECTORS; v++)
         row.sums[v] = vf_load(out + v * LANES);
-    prefetch_units(f, x, distance);
+    prefetch_units(step_inputs(f), x, distance);
     multiply_groups(f, &row, units, x, true);
     while (x += count, (units += count) < end) {
-        prefetch_units(f, x, distance);
+        prefetch_units(step_inputs(f), x, distance);
         multiply_groups(f, &row, units, x, false);
     }
     UNROLL
