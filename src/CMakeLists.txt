@@ -19,10 +19,11 @@ endfunction()
 
 # An older compiler still builds the rest.
 include(CheckCCompilerFlag)
-function(moeops_check_flags kernels result flag)
-  check_c_compiler_flag(${flag} ${result})
+function(moeops_check_flags kernels result)
+  list(JOIN ARGN " " flags)
+  check_c_compiler_flag("${flags}" ${result})
   if(NOT ${result})
-    message(STATUS "Leaving out the ${kernels} kernels: the compiler does not take ${flag}")
+    message(STATUS "Leaving out the ${kernels} kernels: the compiler does not take ${flags}")
   endif()
 endfunction()
 
@@ -64,14 +65,22 @@ endif()
 
 check_symbol_exists(__aarch64__ "" MOEOPS_AARCH64)
 if(MOEOPS_AARCH64)
-  # Scheduling before it allocates registers, gcc hoists so many loads that the tiles spill.
-  set(neon $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>)
-  moeops_add_isa(neon FOLDER neon FILES install.c scatter.c SHARED ${simd}
-                 FLAGS ${neon} -march=armv8.2-a+dotprod)
-  moeops_check_flags(I8MM MOEOPS_COMPILES_I8MM -march=armv8.2-a+dotprod+i8mm)
+  set(tuning "")
+  set(neon -march=armv8.2-a+dotprod)
+  set(i8mm -march=armv8.2-a+dotprod+i8mm)
+  if(CMAKE_C_COMPILER_ID STREQUAL GNU)
+    # Scheduling before it allocates registers, gcc hoists so many loads that the tiles spill.
+    set(tuning -fno-schedule-insns)
+  elseif(CMAKE_SYSTEM_NAME STREQUAL Darwin)
+    # The baseline is the M1, which has the dot product, and more that -march would take away.
+    set(neon "")
+    set(i8mm -Xclang -target-feature -Xclang +i8mm)
+  endif()
+  moeops_add_isa(neon FOLDER neon FILES install.c scatter.c SHARED ${simd} FLAGS ${neon} ${tuning})
+  moeops_check_flags(I8MM MOEOPS_COMPILES_I8MM ${i8mm})
   if(MOEOPS_COMPILES_I8MM)
     set_property(SOURCE kernels/neon/install.c APPEND PROPERTY COMPILE_DEFINITIONS MOE_WITH_I8MM)
-    moeops_add_isa(neon_i8mm FOLDER neon SHARED tile.c FLAGS ${neon} -march=armv8.2-a+dotprod+i8mm -DMOE_I8MM)
+    moeops_add_isa(neon_i8mm FOLDER neon SHARED tile.c FLAGS ${i8mm} ${tuning} -DMOE_I8MM)
   endif()
 endif()
 

@@ -1,6 +1,7 @@
 /* All 256 bytes decode exactly, in moe_dequantize and in every matmul kernel. A code that is one
  * off can turn a weight of 31 into -32, and kernels choose their way to decode by the parameters of
  * a run of columns, so each family of parameters comes alone and mixed with the others. */
+#include "core/fma.h"
 #include "support/support.h"
 
 /* A column of one group has 16 bytes, so 16 columns with the same parameters have them all. */
@@ -17,7 +18,7 @@ typedef struct pair {
 } pair;
 
 static float code_of(pair p, int byte) {
-    return floorf(fmaf((float)byte, p.scale, p.zp + 0.5F));
+    return floorf(moe_fma((float)byte, p.scale, p.zp + 0.5F));
 }
 
 static pair between(double least_scale, double most_scale, double least_zp, double most_zp) {
@@ -84,7 +85,7 @@ static float never_rounded(pair p, int byte) {
 }
 
 static float half_added_last(pair p, int byte) {
-    return floorf(fmaf((float)byte, p.scale, p.zp) + 0.5F);
+    return floorf(moe_fma((float)byte, p.scale, p.zp) + 0.5F);
 }
 
 /* Parameters for which a plausible but wrong formula gives another code. They stay within 15 bits,

@@ -146,8 +146,8 @@ bool moe_check_packed_bytes(moe_call *call, const char *name, const moe_tensor *
                         call->scope, name, t->strides[0]);
     return (uintptr_t)t->data % MOE_PACKED_ALIGNMENT == 0 ||
            MOE_FAIL(call, MOE_ERR_ARGUMENT,
-                    "%s%s.data is %p, but a packed weight must be aligned to %d bytes", call->scope,
-                    name, t->data, MOE_PACKED_ALIGNMENT);
+                    "%s%s.data is 0x%" PRIxPTR ", but a packed weight must be aligned to %d bytes",
+                    call->scope, name, (uintptr_t)t->data, MOE_PACKED_ALIGNMENT);
 }
 
 /* The header is copied, so that no later write can change what has been checked. */

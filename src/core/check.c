@@ -90,8 +90,8 @@ static bool check_elements(moe_call *call, moe_operand *operand, moe_dtypes dtyp
                         call->scope, name, moe_shape_text(t).chars);
     if (begin & (uintptr_t)(size - 1))
         return MOE_FAIL(call, MOE_ERR_ARGUMENT,
-                        "%s%s.data is %p, but %s must be aligned to %d bytes", call->scope, name,
-                        t->data, moe_dtype_name(t->dtype), (int)size);
+                        "%s%s.data is 0x%" PRIxPTR ", but %s must be aligned to %d bytes",
+                        call->scope, name, (uintptr_t)t->data, moe_dtype_name(t->dtype), (int)size);
     if (count > 1 && extent == 1 && !(dtypes & MOE_MAY_BROADCAST)) {
         bool filled_in = false;
         for (int axis = 0; axis < t->ndim; axis++)

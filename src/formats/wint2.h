@@ -3,6 +3,7 @@
 #ifndef MOE_FORMATS_WINT2_H
 #define MOE_FORMATS_WINT2_H
 
+#include "core/fma.h"
 #include "formats/format.h"
 
 /* Inputs that share a nibble of local_scale. */
@@ -10,7 +11,7 @@
 
 /* The code's two's complement bits; 0 where the format leaves it unspecified. */
 static inline uint32_t moe_wint2_code(uint8_t byte, float code_scale, float code_zp) {
-    float code = floorf(fmaf(byte, code_scale, code_zp + 0.5F));
+    float code = floorf(moe_fma(byte, code_scale, code_zp + 0.5F));
     return code >= -0x1p31F && code < 0x1p31F ? (uint32_t)(int32_t)code : 0;
 }
 

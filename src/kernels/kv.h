@@ -37,8 +37,9 @@ typedef struct moe_kv_kernels {
 
 /* Adding it changes no value, not even the sign of a zero. */
 static inline moe_factors moe_no_offset(void) {
-    static const float zero = -0.0F;
-    return (moe_factors){&zero, true};
+    /* As long as a vector, or gcc warns of a load that `single` rules out. */
+    static const float zero[16] = {-0.0F};
+    return (moe_factors){zero, true};
 }
 
 #endif

@@ -221,20 +221,42 @@ static bool share_a_tile(const moe_packing *a, const moe_packing *b) {
            (a->multiplier_bits > 0) == (b->multiplier_bits > 0);
 }
 
-/* Under one packing of each kind, and each way of filling a panel in place. */
+static void try_tile(const moe_kernels *kernels, moe_layout layout) {
+    static const int64_t rows[] = {5, 6, 7, 8, 9, 13};
+    isolate(kernels, MOE_PRECISION_FAST, layout);
+    FOR_EACH_KIND(kind) {
+        const moe_format_info *format = moe_format_at(kind->format);
+        if (subject.calls > 0 ||
+            (format->layouts[kind->dtype] != layout && !packs_to(format, layout)))
+            continue;
+        subject.kind = kind->name;
+        for (int i = 0; i < MOE_COUNT_OF(rows); i++)
+            try_shape(kind, rows[i], 33 + 7 * i, MOE_CHUNK + MOE_UNIT * i);
+        /* A band that is not whole goes to the tile with any number of rows. */
+        for (int64_t few = 1; few <= 4; few++)
+            try_shape(kind, few, 25, 2 * MOE_CHUNK);
+        try_shape(kind, MOE_MATMUL_MAX_ROWS, 40, MOE_UNIT);
+    }
+    assert_true(subject.calls > 0);
+}
+
+/* Under one packing of each kind, and each way of filling a panel in place. The rows of the matmuls
+ * time it. */
 static void check_tile(const moe_kernels *kernels, unsigned variant) {
     (void)variant;
+    if (is_timing())
+        return;
     for (int id = 0; id < MOE_PACKING_COUNT; id++) {
         const moe_layout layout = (moe_layout)(MOE_LAYOUT_PACKED + id);
         int first = 0;
         while (!share_a_tile(&moe_packings[first], &moe_packings[id]))
             first++;
         if (first == id && kernels->matmul[MOE_PRECISION_FAST][layout].run)
-            check_fast(kernels, layout);
+            try_tile(kernels, layout);
     }
-    check_fast(kernels, MOE_LAYOUT_Q4_0);
-    check_fast(kernels, MOE_LAYOUT_WINT2);
-    check_fast(kernels, MOE_LAYOUT_AWQ);
+    try_tile(kernels, MOE_LAYOUT_Q4_0);
+    try_tile(kernels, MOE_LAYOUT_WINT2);
+    try_tile(kernels, MOE_LAYOUT_AWQ);
 }
 
 /* Unit u is 1, -2, 3, ... -32 times u, but for two of 40 u. The others' squares sum to 11440 - 1

@@ -114,6 +114,9 @@ const char *current_backend(void) {
 
 void set_unusual_fp_mode(bool on) {
     fesetenv(FE_DFL_ENV);
+#if defined(__x86_64__)
+    _mm_setcsr(MOE_MXCSR_DEFAULT); /* which MinGW's fesetenv leaves alone */
+#endif
     if (!on)
         return;
 #if defined(__x86_64__)
