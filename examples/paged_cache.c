@@ -57,7 +57,7 @@ static void fill_constants(constants *layer) {
         layer->gamma[i] = 1 + random_gaussian() / 10;
     for (int position = 0; position < POSITIONS; position++)
         for (int i = 0; i < ROPE / 2; i++) {
-            float angle = (float)position * powf(10000, -2 * (float)i / ROPE);
+            float angle = (float)position * powf(10000, -2 * (float)i / (float)ROPE);
             layer->cos[position][i] = cosf(angle);
             layer->sin[position][i] = sinf(angle);
         }

@@ -23,7 +23,7 @@ have() {
         [[ -f $(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]]
         ;;
     python3-venv) python3 -c 'import ensurepip' ;;
-    lib* | gcc-* | qemu-user) dpkg-query -W -f '${db:Status-Status}' "$1" 2>&1 | grep -x installed ;;
+    lib* | gcc-* | g++-* | qemu-user | wine64) dpkg-query -W -f '${db:Status-Status}' "$1" 2>&1 | grep -x installed ;;
     *) command -v "$1" ;;
     esac &>/dev/null
 }
@@ -70,17 +70,23 @@ quietly() {
     }
 }
 
-# Leaves out a backend that cannot run here, which builds sooner.
-backend_option() {
-    grep -qsw avx512_vnni /proc/cpuinfo && echo -DMOEOPS_AVX512=ON || echo -DMOEOPS_AVX512=OFF
+# Leaves out the backends that this CPU would not choose, which builds sooner.
+backend_options() {
+    if grep -qsw avx512_vnni /proc/cpuinfo; then
+        echo -DMOEOPS_AVX512=ON -DMOEOPS_AVXVNNI=OFF
+    elif grep -qsw avx_vnni /proc/cpuinfo; then
+        echo -DMOEOPS_AVX512=OFF -DMOEOPS_AVXVNNI=ON
+    else
+        echo -DMOEOPS_AVX512=OFF -DMOEOPS_AVXVNNI=OFF
+    fi
 }
 
 # configure NAME CMAKE_OPTION...: sets up the folder $builds/build-NAME, and names it in $build.
 configure() {
     build=$builds/build-$1
-    local options=("${@:2}")
-    [[ -f $build/CMakeCache.txt ]] || options=("$(backend_option)" "${options[@]}")
-    quietly cmake -S "$root" -B "$build" "${options[@]}"
+    local backends=()
+    [[ -f $build/CMakeCache.txt ]] || read -ra backends <<<"$(backend_options)"
+    quietly cmake -S "$root" -B "$build" "${backends[@]}" "${@:2}"
 }
 
 # compile BUILD_OPTION...

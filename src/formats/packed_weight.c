@@ -16,8 +16,7 @@ static uint64_t checksum_of(const moe_packed_header *header) {
 }
 
 moe_packed_header moe_packed_header_of(const moe_projection *weight) {
-    moe_packed_header header = {.magic = MAGIC,
-                                .version = VERSION,
+    moe_packed_header header = {.version = VERSION,
                                 .experts = (int32_t)weight->experts,
                                 .n = (int32_t)weight->first.n,
                                 .k = (int32_t)weight->first.k,
@@ -25,6 +24,7 @@ moe_packed_header moe_packed_header_of(const moe_projection *weight) {
                                 .group_outputs = (int32_t)weight->first.groups.outputs,
                                 .reordered = weight->first.groups.reordered,
                                 .format = (uint8_t)weight->plain_format};
+    memcpy(header.magic, MAGIC, sizeof header.magic);
     if (weight->first.rotation > 0)
         header.rotation = (uint8_t)(1 + __builtin_ctzll((uint64_t)weight->first.rotation));
     for (int part = 0; part < MOE_PART_BIAS; part++)
@@ -81,7 +81,7 @@ int64_t moe_place_packed(const moe_projection *weight, void *memory, moe_project
     placed.first.format = in_bands ? moe_format_at(MOE_FORMAT_PACKED) : format;
     placed.first.groups.banded = in_bands;
     placed.layout = moe_layout_with_groups(
-        &placed.first, in_bands ? (moe_layout)(MOE_LAYOUT_PACKED + weight->first.packing)
+        &placed.first, in_bands ? MOE_PACKED_LAYOUT(weight->first.packing)
                                 : format->layouts[weight->plain_dtypes[MOE_PART_DATA]]);
 
     int64_t total = sizeof(moe_packed_header);

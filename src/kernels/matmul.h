@@ -95,6 +95,8 @@ typedef enum moe_layout {
     MOE_LAYOUT_COUNT = MOE_LAYOUT_PACKED + MOE_PACKING_COUNT,
 } moe_layout;
 
+#define MOE_PACKED_LAYOUT(packing) ((moe_layout)(MOE_LAYOUT_PACKED + (int)(packing)))
+
 typedef struct moe_layout_set {
     bool has[MOE_LAYOUT_COUNT];
 } moe_layout_set;

@@ -71,7 +71,7 @@ static moe_tensor ternary_rows(int64_t rows, int64_t k) {
 
 /* Zeros, which INT4 may or may not have, decide its packing. */
 static moe_weight subject_weight(const weight_kind *kind, int64_t n, int64_t k) {
-    const bool with_zeros = subject.layout == MOE_LAYOUT_PACKED + MOE_PACKING_GROUPED4_ZEROS;
+    const bool with_zeros = subject.layout == MOE_PACKED_LAYOUT(MOE_PACKING_GROUPED4_ZEROS);
     moe_weight weight;
     do
         weight = random_weight(kind, PLAIN, 1, n, k);
@@ -81,9 +81,9 @@ static moe_weight subject_weight(const weight_kind *kind, int64_t n, int64_t k) 
 
 static bool packs_to(const moe_format_info *format, moe_layout layout) {
     const moe_dtypes zeros = format->scales[MOE_PART_ZEROS].dtypes;
-    if (layout == MOE_LAYOUT_PACKED + MOE_PACKING_GROUPED4_ZEROS)
+    if (layout == MOE_PACKED_LAYOUT(MOE_PACKING_GROUPED4_ZEROS))
         return zeros != 0;
-    return moe_packs_to_bands(format) && MOE_LAYOUT_PACKED + format->packing == layout &&
+    return moe_packs_to_bands(format) && MOE_PACKED_LAYOUT(format->packing) == layout &&
            (zeros == 0 || (zeros & MOE_OPTIONAL));
 }
 
@@ -247,7 +247,7 @@ static void check_tile(const moe_kernels *kernels, unsigned variant) {
     if (is_timing())
         return;
     for (int id = 0; id < MOE_PACKING_COUNT; id++) {
-        const moe_layout layout = (moe_layout)(MOE_LAYOUT_PACKED + id);
+        const moe_layout layout = MOE_PACKED_LAYOUT(id);
         int first = 0;
         while (!share_a_tile(&moe_packings[first], &moe_packings[id]))
             first++;
@@ -287,7 +287,7 @@ static void check_measure_units(const moe_kernels *kernels, unsigned variant) {
 #define MATMULS(name, layout, fast, exact) \
     MATMUL(FAST, check_fast, name, layout, fast), MATMUL(EXACT, check_exact, name, layout, exact)
 #define IN_PLACE(layout, ...) MATMULS(#layout, MOE_LAYOUT_##layout, __VA_ARGS__)
-#define PACKED(id, ...) MATMULS("packed " #id, MOE_LAYOUT_PACKED + MOE_PACKING_##id, __VA_ARGS__)
+#define PACKED(id, ...) MATMULS("packed " #id, MOE_PACKED_LAYOUT(MOE_PACKING_##id), __VA_ARGS__)
 
 #define ENCODER(name, layers) \
     {ENTRY(encoders[MOE_ENCODING_##name]), layers, check_encoder, MOE_ENCODING_##name}

@@ -25,7 +25,7 @@ install_package() {
     require_python ninja==1.13.0
     echo "Building in $dist"
     rm -rf "$dist"
-    CMAKE_ARGS="$(backend_option) ${CMAKE_ARGS:-}" PATH=$venv/bin:$PATH \
+    CMAKE_ARGS="$(backend_options) ${CMAKE_ARGS:-}" PATH=$venv/bin:$PATH \
         quietly uv build --python "$venv" --out-dir "$dist" "$root"
     quietly "$venv/bin/pip" install --force-reinstall --no-deps "$dist"/*.whl
 }

@@ -23,9 +23,9 @@
     }
 
 #define INSTALL_KERNELS(name, ...)                                                                 \
-    kernels->matmul[MOE_PRECISION_FAST][MOE_LAYOUT_PACKED + MOE_PACKING_##name] =                  \
+    kernels->matmul[MOE_PRECISION_FAST][MOE_PACKED_LAYOUT(MOE_PACKING_##name)] =                   \
         (moe_matmul){MOE_PACKING(name)->encoding, run_fast_##name};                                \
-    kernels->matmul[MOE_PRECISION_EXACT][MOE_LAYOUT_PACKED + MOE_PACKING_##name] =                 \
+    kernels->matmul[MOE_PRECISION_EXACT][MOE_PACKED_LAYOUT(MOE_PACKING_##name)] =                  \
         (moe_matmul){MOE_ENCODING_F32, run_exact_##name};
 
 #endif

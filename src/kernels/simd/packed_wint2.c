@@ -40,7 +40,7 @@ static void encode_floats(void *to, const float *from, int64_t n) {
 }
 
 void ISA_NAME(install_packed_wint2)(moe_kernels *kernels) {
-    const int layout = MOE_LAYOUT_PACKED + MOE_PACKING_WINT2;
+    const moe_layout layout = MOE_PACKED_LAYOUT(MOE_PACKING_WINT2);
     kernels->encoders[MOE_ENCODING_F32_FOR_WINT2] =
         (moe_encoder){encode_floats, MOE_UNIT * sizeof(float)};
     kernels->matmul[MOE_PRECISION_FAST][layout] =
