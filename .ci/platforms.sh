@@ -116,14 +116,13 @@ step_windows() {
     ln -sf libcmocka.dll.a "$cmocka/lib/cmocka.dll.a" # as its package file calls it
     cross+=("-DCMAKE_CXX_COMPILER=$mingw-g++-posix" "-DCMAKE_PREFIX_PATH=$cmocka"
         -DCMAKE_CROSSCOMPILING_EMULATOR=wine)
-    # MinGW's isnan and its kin seem to narrow every double.
-    local flags="$warnings -Wno-float-conversion"
     local -x WINEPREFIX=$builds/build-wine WINEDEBUG=-all WINEPATH=$cmocka/bin
     for dll in libgomp-1.dll libwinpthread-1.dll; do
         WINEPATH+=";$(dirname "$("$mingw-gcc-posix" -print-file-name=$dll)")"
     done
 
-    configure windows "${cross[@]}" "${only_avx2[@]}" -DCMAKE_C_FLAGS="$flags"
+    # MinGW's isnan and its kin seem to narrow every double.
+    configure windows "${cross[@]}" "${only_avx2[@]}" -DCMAKE_C_FLAGS="$warnings -Wno-float-conversion"
     compile --target all
     check_vector_moves "$build/bin/libmoeops.dll"
     "$mingw-objdump" -p "$build/bin/libmoeops.dll" |
@@ -133,7 +132,7 @@ step_windows() {
 
     # Without inlining, vectors are passed on the stack, which tries its alignment hardest.
     configure windows-static "${cross[@]}" "${every_backend[@]}" -DBUILD_SHARED_LIBS=OFF \
-        -DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS="$flags -O1 -DMOE_UNSPECIALISED="
+        -DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS='-O1 -DMOE_UNSPECIALISED='
     compile --target all
     check_vector_moves "$build/lib/libmoeops.a"
     MOEOPS_TEST_BACKEND=avx2 under_wine run_tests -E '^batches$'

@@ -57,7 +57,7 @@ moeops_add_test(kernels "${kernel_checks}" moeops_test_support)
 target_compile_definitions(test_kernels PRIVATE $<$<BOOL:${MOEOPS_COMPILES_I8MM}>:MOEOPS_COMPILES_I8MM>)
 set_tests_properties(kernels batches PROPERTIES COST 100) # the longest go first
 add_test(NAME kernels.bench COMMAND test_kernels --bench route.keys)
-set_tests_properties(kernels.bench PROPERTIES
+set_tests_properties(kernels.bench PROPERTIES ENVIRONMENT MOEOPS_TEST_BACKEND=
   PASS_REGULAR_EXPRESSION "[1-9][0-9]* ns" FAIL_REGULAR_EXPRESSION FAILED)
 
 find_package(Threads REQUIRED)
