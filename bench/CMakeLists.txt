@@ -10,12 +10,11 @@ add_executable(moeops-bench ${sources} ../examples/common/helpers.c)
 target_include_directories(moeops-bench PRIVATE ../examples)
 target_link_libraries(moeops-bench PRIVATE moeops::moeops OpenMP::OpenMP_C m ${CMAKE_DL_LIBS})
 target_compile_definitions(moeops-bench PRIVATE _POSIX_C_SOURCE=200809L _DEFAULT_SOURCE
-  DIE_PREFIX="moeops-bench"
+  DIE_PREFIX="moeops-bench" $<$<BOOL:${MOEOPS_COMPILES_AVXVNNI}>:MOEOPS_COMPILES_AVXVNNI>
   PEER_DIRECTORY="${CMAKE_CURRENT_BINARY_DIR}"
   PYTORCH_DRIVER="${CMAKE_CURRENT_SOURCE_DIR}/peers/pytorch_driver.py")
 
-add_executable(moeops-instructions EXCLUDE_FROM_ALL
-  instructions/project.c weights.c ../examples/common/helpers.c)
+add_executable(moeops-instructions instructions/project.c weights.c ../examples/common/helpers.c)
 target_include_directories(moeops-instructions PRIVATE . ../examples)
 target_link_libraries(moeops-instructions PRIVATE moeops::moeops m)
 target_compile_definitions(moeops-instructions PRIVATE _DEFAULT_SOURCE DIE_PREFIX="moeops-instructions")

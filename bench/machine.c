@@ -75,9 +75,15 @@ double sample_read_bandwidth(int threads) {
 
 static int spin(const char *backend, bool bf16) {
     int64_t loops = PEAK_LOOPS;
-    bool avx512 = strcmp(backend, "avx512") == 0;
-    if (!avx512 && strcmp(backend, "avx2") != 0)
+    if (strncmp(backend, "avx", 3) != 0)
         return 0;
+    bool avx512 = strcmp(backend, "avx512") == 0;
+#ifdef MOEOPS_COMPILES_AVXVNNI
+    if (strcmp(backend, "avxvnni") == 0 && !bf16) {
+        REPEAT("%{vex%} vpdpbusd %%ymm14, %%ymm15, %%ymm\\r");
+        return 64;
+    }
+#endif
     if (avx512 && !bf16) {
         REPEAT("vpdpbusd %%zmm14, %%zmm15, %%zmm\\r");
         return 128;

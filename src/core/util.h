@@ -31,7 +31,7 @@
 #elif defined(__clang__)
 #define UNROLL _Pragma("clang loop unroll(full)")
 #else
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL _Pragma("GCC unroll 32")
 #endif
 
 /* To MinGW's gcc, `printf` means Microsoft's old dialect, which a C11 program does not get. */

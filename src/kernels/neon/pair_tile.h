@@ -21,32 +21,49 @@ MOE_INLINE vi halves_of(vi a, vi b, int half) {
     (units)[(input) / MOE_UNIT]                                                                    \
         .quads[(input) % MOE_UNIT / 16 * 4 + (square) / 2][(square) % 2 * 2 + (input) / 8 % 2]
 
-MOE_INLINE void prepare_panel(int8_format f, int8_panel *panel, int64_t inputs) {
-    (void)f;
-    for (panel_unit *unit = panel->units; unit < panel->units + inputs / MOE_UNIT; unit++) {
-        UNROLL
-        for (int first = 0; first < MOE_UNIT; first += 16) {
-            vi quads[4][PANEL_VECTORS];
-            UNROLL
-            for (int i = 0; i < 4 * PANEL_VECTORS; i++)
-                quads[i / PANEL_VECTORS][i % PANEL_VECTORS] =
-                    unit->quads[first / 4 + i / PANEL_VECTORS][i % PANEL_VECTORS];
-            UNROLL
-            for (int i = 0; i < 2 * SQUARES; i++) {
-                const int square = i / 2, quad = i % 2 * 2;
-                const vi a = quads[quad][square / 2], b = quads[quad + 1][square / 2];
-                OCTET(unit, first + 4 * quad, square) =
-                    square % 2 ? vzip2q_s32(a, b) : vzip1q_s32(a, b);
-            }
-        }
+MOE_INLINE void pair_quads(panel_unit *unit, int first) {
+    vi quads[4][PANEL_VECTORS];
+    UNROLL
+    for (int i = 0; i < 4 * PANEL_VECTORS; i++)
+        quads[i / PANEL_VECTORS][i % PANEL_VECTORS] =
+            unit->quads[first / 4 + i / PANEL_VECTORS][i % PANEL_VECTORS];
+    UNROLL
+    for (int i = 0; i < 2 * SQUARES; i++) {
+        const int square = i / 2, quad = i % 2 * 2;
+        const vi a = quads[quad][square / 2], b = quads[quad + 1][square / 2];
+        OCTET(unit, first + 4 * quad, square) = square % 2 ? vzip2q_s32(a, b) : vzip1q_s32(a, b);
     }
 }
 
-/* Two columns' values, for both rows of a square. */
-MOE_INLINE vf for_both_rows(const vf values[PANEL_VECTORS], int square) {
-    uint64_t both;
-    memcpy(&both, (const float *)values + 2 * square, sizeof both);
-    return (vf)vdupq_n_u64(both);
+/* The scales or the offsets of a square's columns, for both its rows. */
+MOE_INLINE vf repeated(const vf terms[PANEL_VECTORS], int square) {
+    return (vf)halves_of((vi)terms[square / 2], (vi)terms[square / 2], square % 2);
+}
+
+/* A unit with one group has room to hold them so. */
+MOE_INLINE void repeat_terms(vf terms[2][PANEL_VECTORS]) {
+    UNROLL
+    for (int square = SQUARES - 1; square >= 0; square--)
+        terms[square / PANEL_VECTORS][square % PANEL_VECTORS] = repeated(terms[0], square);
+}
+
+MOE_INLINE vf square_terms(int8_format f, const vf terms[2][PANEL_VECTORS], int group, int square) {
+    return f.group < MOE_UNIT ? repeated(terms[group / 16], square)
+                              : terms[square / PANEL_VECTORS][square % PANEL_VECTORS];
+}
+
+MOE_INLINE void prepare_panel(int8_format f, int8_panel *panel, int64_t inputs) {
+    const int length = step_inputs(f);
+    const panel_unit *end = panel->units + inputs / MOE_UNIT;
+    for (panel_unit *unit = panel->units; unit < end; unit += length / MOE_UNIT) {
+        UNROLL
+        for (int first = 0; first < length; first += 16)
+            pair_quads(unit + first / MOE_UNIT, first % MOE_UNIT);
+        if (f.group >= MOE_UNIT)
+            repeat_terms(unit->scales);
+        if (f.group >= MOE_UNIT && f.has_offset)
+            repeat_terms(unit->offsets);
+    }
 }
 
 MOE_INLINE vf for_both_columns(const float *first, const float *second) {
@@ -87,8 +104,8 @@ MOE_INLINE void tile_group(int8_format f, int pairs, const panel_unit *units,
                                            (int8x16_t)weights[j % 2]);
         }
         const group_terms terms = {
-            .scale = for_both_rows(units->scales[group / 16], s),
-            .offset = f.has_offset ? for_both_rows(units->offsets[group / 16], s) : (vf){0}};
+            .scale = square_terms(f, units->scales, group, s),
+            .offset = f.has_offset ? square_terms(f, units->offsets, group, s) : (vf){0}};
         UNROLL
         for (int p = 0; p < pairs; p++) {
             vf *sum = &sums->squares[p][s];
