@@ -59,9 +59,9 @@ step_arm() {
         -DMOEOPS_EXAMPLES=OFF -DMOEOPS_BENCH=OFF -DCMAKE_C_FLAGS='-Wconversion -Werror'
     compile --target all
     local -x MOEOPS_TEST_BACKEND=neon
-    # The Cortex-A76 has no I8MM. The tests left out for it are about the drivers, which name no
+    # The Cortex-A76 has no I8MM. The tests that neither runs are about the drivers, which name no
     # ISA, and they take minutes under qemu.
-    QEMU_CPU=cortex-a76 run_tests -E '^(batches|far_offsets|kernels)$'
+    QEMU_CPU=cortex-a76 run_tests -E '^(batches|far_offsets|kernels|outliers|rotation)$'
     QEMU_CPU=max,sve=off run_tests -R '^(cpu|kernels|expert_ffn|project|checkpoint_formats|pack)$'
     passed_at multiply_panel neon+i8mm
 }
@@ -72,7 +72,7 @@ build_cmocka() {
     local work=$builds/build-cmocka
     cmocka=$work/$1
     if [[ ! -d $work/source ]]; then
-        require xz
+        require xz-utils
         mkdir -p "$work/lists/partial"
         # shellcheck disable=SC2016 # apt expands these
         apt-get indextargets --format 'deb-src $(REPO_URI) $(RELEASE) main' 'Label: Debian' |
@@ -174,4 +174,17 @@ step_macos() {
     grep -q _sysctlbyname "$library"
     grep -q moe_neon_i8mm_install_tile "$library"
     diff /dev/null <(grep -ao '/proc/[a-z/]*' "$library")
+}
+
+# The code that a build for this machine leaves out.
+tidy_other_platforms() {
+    require libc6-dev-arm64-cross gcc-aarch64-linux-gnu gcc-mingw-w64-x86-64-posix
+    local flags=(-std=c11 -Wall -Wextra -Iinclude -Isrc -Itests)
+    quietly "${tidy[@]}" src/core/cpu.c src/kernels/simd/tile.c src/kernels/neon/install.c -- \
+        "${flags[@]}" --target=aarch64-linux-gnu -march=armv8.2-a+dotprod+i8mm -DMOE_I8MM \
+        -DMOE_WITH_I8MM -DMOE_ISA=neon -DMOE_BASE_ISA=neon -include kernels/neon/isa.h
+    quietly "${tidy[@]}" src/core/{call,scratch,team}.c tests/support/system.c -- "${flags[@]}" \
+        "--target=$mingw" -isystem "/usr/$mingw/include"
+    quietly "${tidy[@]}" tests/emulation/cpu.c -- "${flags[@]}" -mavx2 -DEMULATED_FEATURES=0U \
+        -include emulation/avxvnni.h
 }

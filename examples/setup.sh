@@ -13,6 +13,8 @@ compiles() {
 have() {
     case $1 in
     gcc) command -v "${CC:-cc}" ;;
+    ninja-build) command -v ninja ;;
+    xz-utils) command -v xz ;;
     g++) command -v "${CXX:-c++}" ;;
     libc6-dev) compiles '#include <stdio.h>' ;;
     libjansson-dev) compiles '#include <jansson.h>' ;;

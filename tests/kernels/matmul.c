@@ -234,7 +234,7 @@ static void try_tile(const moe_kernels *kernels, moe_layout layout) {
             try_shape(kind, rows[i], 33 + 7 * i, MOE_CHUNK + MOE_UNIT * i);
         /* A band that is not whole goes to the tile with any number of rows. */
         for (int64_t few = 1; few <= 4; few++)
-            try_shape(kind, few, 25, 2 * MOE_CHUNK);
+            try_shape(kind, few, 25, 512);
         try_shape(kind, MOE_MATMUL_MAX_ROWS, 40, MOE_UNIT);
     }
     assert_true(subject.calls > 0);
