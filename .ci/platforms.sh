@@ -179,12 +179,12 @@ step_macos() {
 # The code that a build for this machine leaves out.
 tidy_other_platforms() {
     require libc6-dev-arm64-cross gcc-aarch64-linux-gnu gcc-mingw-w64-x86-64-posix
-    local flags=(-std=c11 -Wall -Wextra -Iinclude -Isrc -Itests)
+    local common=(-std=c11 -Wall -Wextra -Iinclude -Isrc -Itests)
     quietly "${tidy[@]}" src/core/cpu.c src/kernels/simd/tile.c src/kernels/neon/install.c -- \
-        "${flags[@]}" --target=aarch64-linux-gnu -march=armv8.2-a+dotprod+i8mm -DMOE_I8MM \
+        "${common[@]}" --target=aarch64-linux-gnu -march=armv8.2-a+dotprod+i8mm -DMOE_I8MM \
         -DMOE_WITH_I8MM -DMOE_ISA=neon -DMOE_BASE_ISA=neon -include kernels/neon/isa.h
-    quietly "${tidy[@]}" src/core/{call,scratch,team}.c tests/support/system.c -- "${flags[@]}" \
+    quietly "${tidy[@]}" src/core/{call,scratch,team}.c tests/support/system.c -- "${common[@]}" \
         "--target=$mingw" -isystem "/usr/$mingw/include"
-    quietly "${tidy[@]}" tests/emulation/cpu.c -- "${flags[@]}" -mavx2 -DEMULATED_FEATURES=0U \
+    quietly "${tidy[@]}" tests/emulation/cpu.c -- "${common[@]}" -mavx2 -DEMULATED_FEATURES=0U \
         -include emulation/avxvnni.h
 }
