@@ -61,7 +61,7 @@ step_arm() {
     local -x MOEOPS_TEST_BACKEND=neon
     # The Cortex-A76 has no I8MM. The tests that neither runs are about the drivers, which name no
     # ISA, and they take minutes under qemu.
-    QEMU_CPU=cortex-a76 run_tests -E '^(batches|far_offsets|kernels|outliers|rotation)$'
+    QEMU_CPU=cortex-a76 run_tests -E '^(batches|far_offsets|kernels)$'
     QEMU_CPU=max,sve=off run_tests -R '^(cpu|kernels|expert_ffn|project|checkpoint_formats|pack)$'
     passed_at multiply_panel neon+i8mm
 }
@@ -75,7 +75,8 @@ build_cmocka() {
         require xz-utils
         mkdir -p "$work/lists/partial"
         # shellcheck disable=SC2016 # apt expands these
-        apt-get indextargets --format 'deb-src $(REPO_URI) $(RELEASE) main' 'Label: Debian' |
+        apt-get indextargets --no-release-info --format 'deb-src $(REPO_URI) $(RELEASE) main' \
+            "Release: $(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)" |
             sort -u >"$work/sources.list"
         local apt=(apt-get -o "Dir::Etc::SourceList=$work/sources.list" -o Dir::Etc::SourceParts=-
             -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work")
@@ -151,7 +152,7 @@ under_wine() {
 
 # Compiled and linked, with its examples and tests, but not run.
 step_macos() {
-    require_toolchain
+    require_toolchain clang-14 libomp-14-dev
     require_python ziglang==0.17.1
     local tools=$builds/build-zig zig
     zig=$("$venv/bin/python" -c 'import ziglang; print(ziglang.__path__[0])')/zig
@@ -173,7 +174,12 @@ step_macos() {
     local library=$build/lib/libmoeops.dylib
     grep -q _sysctlbyname "$library"
     grep -q moe_neon_i8mm_install_tile "$library"
-    diff /dev/null <(grep -ao '/proc/[a-z/]*' "$library")
+    # There is no libomp to link, but the one file that uses it can be compiled.
+    cp "$(clang-14 -print-resource-dir)/include/omp.h" "$tools"
+    "$tools/cc" -std=c11 -Wall -Wextra -Werror -Xclang -fopenmp -Iinclude -Isrc -isystem "$tools" \
+        -c src/core/parallel.c -o "$tools/parallel.o"
+    grep -q kmpc_fork_call "$tools/parallel.o"
+    diff /dev/null <(grep -ao '/proc/[a-z/]*' "$library" "$tools/parallel.o")
 }
 
 # The code that a build for this machine leaves out.
