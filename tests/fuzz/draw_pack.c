@@ -78,9 +78,11 @@ void draw_unpack(trial *t) {
     const weight_kind *kind = pick_kind();
     int64_t experts = pick_length(3), n = valid_n(kind, pick_length(70)), k = pick_inputs(kind);
     moe_weight original = blank_weight(kind, pick_flag() ? VARIED : PLAIN, experts, n, k);
+    kind->fill(&original, k);
     if (kind->format == MOE_FORMAT_WINT2 && pick_flag())
         original.super_scale = ABSENT;
-    for (int part = 0; part < MOE_PART_BIAS; part++)
+    /* The parts after these have their values checked. */
+    for (int part = 0; part < MOE_PART_INPUT_GROUPS; part++)
         if (moe_present(moe_part_of(&original, part)))
             random_bytes(*moe_part_of(&original, part));
     a->packed = packed(original);
