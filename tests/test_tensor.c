@@ -39,6 +39,18 @@ static void takes_the_dtype_from_the_pointer(void) {
     }
 }
 
+/* Its other fields mean nothing. The larger logit is the second. */
+static void an_absent_tensor_is_not_read(moe_context *ctx) {
+    moe_route_args *args = test_memory(sizeof *args);
+    *args = (moe_route_args){.logits = filled(TENSOR(MOE_F32, 1, 2), VALUES(0, 1)),
+                             .bias.ndim = INT32_MAX,
+                             .expert_ids = TENSOR(MOE_I32, 1, 1),
+                             .weights = TENSOR(MOE_F32, 1, 1)};
+    assert_ok(ctx, moe_route(ctx, args));
+    assert_int_equal(*(int32_t *)args->expert_ids.data, 1);
+    assert_false(moe_is_vector(&args->bias));
+}
+
 static void a_bad_view_is_refused_later(moe_context *ctx) {
     const int64_t shape[] = {1};
     const moe_tensor out = TENSOR(MOE_F32, 1);
@@ -82,6 +94,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(makes_row_major_or_strided_views),
         TEST(takes_the_dtype_from_the_pointer),
+        TEST_BACKENDS(an_absent_tensor_is_not_read),
         TEST_BACKENDS(a_bad_view_is_refused_later),
         TEST_BACKENDS(disjoint_views_may_share_a_buffer),
         TEST_BACKENDS(an_input_may_repeat_its_rows),

@@ -17,10 +17,12 @@ static inline int64_t moe_element_count(const moe_tensor *t) {
 
 /* Whether at most one axis has a length other than 1. moe_merge_axes then gives that axis. */
 static inline bool moe_is_vector(const moe_tensor *t) {
+    if (!moe_present(t)) /* and then nothing has checked its ndim */
+        return false;
     int long_axes = 0;
     for (int axis = 0; axis < t->ndim; axis++)
         long_axes += t->shape[axis] != 1;
-    return moe_present(t) && long_axes <= 1;
+    return long_axes <= 1;
 }
 
 /* The address `offset` elements past the first. */
