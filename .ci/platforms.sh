@@ -110,14 +110,15 @@ check_vector_moves() {
 }
 
 step_windows() {
-    require_toolchain gcc-mingw-w64-x86-64-posix g++-mingw-w64-x86-64-posix wine wine64
+    # Without the preloader, Wine fails to start whenever Linux puts its heap at an address it needs.
+    require_toolchain gcc-mingw-w64-x86-64-posix g++-mingw-w64-x86-64-posix wine wine64-preloader
     check_header_for_msvc
     local cross=(-DCMAKE_SYSTEM_NAME=Windows "-DCMAKE_C_COMPILER=$mingw-gcc-posix")
     build_cmocka windows "${cross[@]}"
     ln -sf libcmocka.dll.a "$cmocka/lib/cmocka.dll.a" # as its package file calls it
     cross+=("-DCMAKE_CXX_COMPILER=$mingw-g++-posix" "-DCMAKE_PREFIX_PATH=$cmocka"
         -DCMAKE_CROSSCOMPILING_EMULATOR=wine)
-    local -x WINEPREFIX=$builds/build-wine WINEDEBUG=-all WINEPATH=$cmocka/bin
+    local -x WINEPREFIX=$builds/build-wine WINEDEBUG=fixme-all WINEPATH=$cmocka/bin
     for dll in libgomp-1.dll libwinpthread-1.dll; do
         WINEPATH+=";$(dirname "$("$mingw-gcc-posix" -print-file-name=$dll)")"
     done
