@@ -59,11 +59,15 @@ step_arm() {
         -DMOEOPS_EXAMPLES=OFF -DMOEOPS_BENCH=OFF -DCMAKE_C_FLAGS='-Wconversion -Werror'
     compile --target all
     local -x MOEOPS_TEST_BACKEND=neon
-    # The Cortex-A76 has no I8MM. The tests that neither runs are about the drivers, which name no
-    # ISA, and they take minutes under qemu.
-    QEMU_CPU=cortex-a76 run_tests -E '^(batches|far_offsets|kernels)$'
-    QEMU_CPU=max,sve=off run_tests -R '^(cpu|kernels|expert_ffn|project|checkpoint_formats|pack)$'
-    passed_at multiply_panel neon+i8mm
+    local i8mm=max,sve=off
+    OMP_WAIT_POLICY=passive qemu-aarch64 -cpu $i8mm "$build/tests/test_kernels" &>"$build/kernels.log" &
+    local kernels=$!
+    # The Cortex-A76 has no I8MM. The first three are about code that all ISAs share, and they
+    # take minutes under qemu.
+    QEMU_CPU=cortex-a76 run_tests -E '^(batches|far_offsets|rotation|kernels)$'
+    QEMU_CPU=$i8mm run_tests -R '^(cpu|expert_ffn|project|checkpoint_formats|pack)$'
+    wait "$kernels" || { cat "$build/kernels.log" && false; }
+    grep -F '[       OK ] multiply_panel neon+i8mm' "$build/kernels.log"
 }
 
 # build_cmocka SYSTEM CMAKE_OPTION...: Debian has it for no other system, so this builds its source,
