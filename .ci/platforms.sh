@@ -73,8 +73,8 @@ step_arm() {
 # build_cmocka SYSTEM CMAKE_OPTION...: Debian has it for no other system, so this builds its source,
 # and installs it in $cmocka.
 build_cmocka() {
-    local work=$builds/build-cmocka
-    cmocka=$work/$1
+    local work=$builds/build-cmocka-$1
+    cmocka=$work/installed
     if [[ ! -d $work/source ]]; then
         require xz-utils
         mkdir -p "$work/lists/partial"
@@ -88,9 +88,9 @@ build_cmocka() {
         (cd "$work" && quietly "${apt[@]}" source --download-only cmocka)
         tar -xf "$work"/cmocka_*.orig.tar.xz --strip-components=1 --one-top-level="$work/source"
     fi
-    quietly cmake -S "$work/source" -B "$cmocka/build" -DCMAKE_INSTALL_PREFIX="$cmocka" \
+    quietly cmake -S "$work/source" -B "$work/build" -DCMAKE_INSTALL_PREFIX="$cmocka" \
         -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON -DWITH_EXAMPLES=OFF "${@:2}"
-    quietly cmake --build "$cmocka/build" --target install
+    quietly cmake --build "$work/build" --target install
 }
 
 mingw=x86_64-w64-mingw32
