@@ -7,6 +7,7 @@
 #define VECTOR_BYTES 32
 #define VECTOR_REGISTER "x"
 #include "kernels/simd/types.h"
+#include "kernels/x86/gather.h"
 #include "kernels/x86/halves.h"
 
 /* For sixteen registers. */
@@ -178,44 +179,6 @@ MOE_INLINE vu vu8_look_up(const uint8_t table[16], vu indices) {
 
 MOE_INLINE vu vu8_look_up_low(const uint8_t table[16], vu bytes) {
     return vu8_look_up(table, bytes);
-}
-
-/* The first lane starts a vector. */
-MOE_INLINE __m128i with_lane(__m128i v, int lane, int32_t value) {
-    if (lane == 0)
-        return _mm_cvtsi32_si128(value);
-    return lane == 1   ? _mm_insert_epi32(v, value, 1)
-           : lane == 2 ? _mm_insert_epi32(v, value, 2)
-                       : _mm_insert_epi32(v, value, 3);
-}
-
-/* Lane by lane, since vpgatherdd is slower than that on AMD, and on Intel with some microcode.
- * Loads are the bound, so each word is loaded once. */
-MOE_INLINE void vu_gather(const uint32_t *table, const uint8_t *words, int fields, vu *entries) {
-    /* Or the compiler would take the words out of a register that it has just stored. */
-    __asm__("" : "+r"(words) : "m"(*(const uint8_t(*)[VECTOR_BYTES])words));
-    __m128i halves[2][4] = {{{0}}};
-    UNROLL
-    for (int lane = 0; lane < LANES; lane++) {
-        uint32_t loaded;
-        memcpy(&loaded, words + sizeof loaded * (size_t)lane, sizeof loaded);
-        size_t word = loaded;
-        __asm__("" : "+r"(word)); /* or gcc would load each field */
-        UNROLL
-        for (int field = 0; field < fields; field++) {
-            word >>= field == 2 ? 16 : 0;
-            if (fields == 4 && field % 2 == 0) /* a register whose second byte has a name */
-                __asm__ volatile("" : "+Q"(word));
-            __m128i *half = &halves[lane / 4][field];
-            size_t index =
-                field == fields - 1 ? word >> 32 / fields : FIELD_OF(word, fields, field % 2);
-            *half = with_lane(*half, lane % 4, (int32_t)table[index]);
-            COMPUTE_HERE(*half);
-        }
-    }
-    UNROLL
-    for (int field = 0; field < fields; field++)
-        entries[field] = (vu)_mm256_setr_m128i(halves[0][field], halves[1][field]);
 }
 
 MOE_INLINE void load_columns(const uint8_t *first, int64_t stride, vu words[4]) {

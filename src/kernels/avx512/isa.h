@@ -7,6 +7,7 @@
 #define VECTOR_BYTES 64
 #define VECTOR_REGISTER "v"
 #include "kernels/simd/types.h"
+#include "kernels/x86/gather.h"
 #include "kernels/x86/halves.h"
 
 /* For thirty-two registers. */
@@ -147,14 +148,6 @@ MOE_INLINE vu vu8_look_up(const uint8_t table[16], vu indices) {
 
 MOE_INLINE vu vu8_look_up_low(const uint8_t table[16], vu bytes) {
     return vu8_look_up(table, bytes);
-}
-
-MOE_INLINE void vu_gather(const uint32_t *table, const uint8_t *words, int fields, vu *entries) {
-    UNROLL
-    for (int field = 0; field < fields; field++) {
-        vu indices = FIELD_OF((vu)_mm512_loadu_si512(words), fields, field);
-        entries[field] = (vu)_mm512_i32gather_epi32((__m512i)indices, table, sizeof *table);
-    }
 }
 
 MOE_INLINE void load_columns(const uint8_t *first, int64_t stride, vu words[4]) {
