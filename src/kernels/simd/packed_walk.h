@@ -12,8 +12,8 @@
 #define BAND_VECTORS (MOE_BAND / LANES)
 #define MOST_STREAMS 8
 
-/* How far ahead of the work the prefetching runs, in each stream. */
-#define PREFETCH_BYTES 512
+/* How far ahead of the work the prefetching runs, in each stream. The widest was tuned on Zen 4. */
+#define PREFETCH_BYTES (VECTOR_BYTES == 64 ? 2048 : 512)
 
 /* What goes with a band from its first input to its last. */
 typedef struct band_state {
