@@ -23,7 +23,7 @@ if(APPLE)
 endif()
 option(MOEOPS_OPENMP "Use OpenMP for threads" ${expects_openmp})
 option(MOEOPS_AVXVNNI "Build the avxvnni backend, which is tested under emulation but untimed" ON)
-option(MOEOPS_AVX512 "Build the avx512 backend, which is tested under emulation but untimed" ON)
+option(MOEOPS_AVX512 "Build the avx512 backend" ON)
 option(MOEOPS_LLAMA "Build moeops-llama and its plug-in for llama.cpp" OFF)
 option(MOEOPS_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
 
