@@ -35,13 +35,6 @@ static inline __m512i emulated_cvtepu8_epi32(__m128i a) {
     EACH_LANE(i, u32, 16, x.u8[i]);
 }
 
-#undef _mm512_i32gather_epi32
-#define _mm512_i32gather_epi32 emulated_i32gather_epi32
-static inline __m512i emulated_i32gather_epi32(__m512i indices, const void *table, int scale) {
-    zmm x = {indices};
-    EACH_LANE(i, u32, 16, *(const uint32_t *)((const char *)table + (int64_t)x.i32[i] * scale));
-}
-
 #undef _mm512_cvtepi8_epi32
 #define _mm512_cvtepi8_epi32 emulated_cvtepi8_epi32
 static inline __m512i emulated_cvtepi8_epi32(__m128i a) {
