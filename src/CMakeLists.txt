@@ -1,5 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS
-     api/*.c core/*.c formats/*.c ops/*.c reference/*.c kernels/*.c kernels/portable/*.c)
+     api/*.c core/*.c formats/*.c ops/*.c ops/attention/*.c reference/*.c kernels/*.c
+     kernels/portable/*.c)
 
 # Compiles kernels/FOLDER/FILES and kernels/simd/SHARED for one ISA. Its flags go on those files
 # alone, so that the rest of the library runs on any CPU of its architecture.
@@ -32,7 +33,7 @@ file(GLOB_RECURSE simd CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/ke
 # Those that depend on the dot product, or that those call.
 set(quantized ${simd})
 list(FILTER quantized INCLUDE REGEX
-     "^(blocks/|packed|tile|float_tile|group_terms|int8_encode|nibbles|wint2\\.c)")
+     "^(attention/many|blocks/|packed|tile|float_tile|group_terms|int8_encode|nibbles|wint2\\.c)")
 
 set_source_files_properties(core/scratch.c PROPERTIES COMPILE_DEFINITIONS _DEFAULT_SOURCE) # madvise
 

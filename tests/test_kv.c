@@ -50,6 +50,32 @@ static void rotates_in_each_style(moe_context *ctx) {
     }
 }
 
+/* For Q: the mean square is 4, so y = (1, -2, 3, 4), whose first pair makes a quarter turn. With
+ * v_out, and without a norm, the row is V and then the pair (2, 2). */
+static void works_without_caches(moe_context *ctx) {
+    kv_args a = one_token(row(MOE_F32, VALUES(2, -2, 2, 2)), 4, 2);
+    filled(a.gamma, VALUES(1, 2, 3, 4));
+    filled(a.cos, VALUES(0));
+    filled(a.sin, VALUES(1));
+    a.index = a.k_cache = a.v_cache = ABSENT;
+    assert_int_equal(kv_rmsnorm_rope_cache(ctx, &(kv_args){a.kv, .cos = a.cos, .sin = a.sin}),
+                     MOE_ERR_ARGUMENT);
+    assert_true(says(ctx, "kv_rmsnorm_rope_cache", "k_cache and v_cache, or k_out, are required"));
+    a.k_out = TENSOR(MOE_F32, 1, 1, 1, 4);
+    assert_ok(ctx, kv_rmsnorm_rope_cache(ctx, &a));
+    assert_true(close_to(a.k_out, row(MOE_F32, VALUES(2, 1, 3, 4)), 2e-7));
+
+    a.gamma = ABSENT;
+    a.k_out = TENSOR(MOE_F32, 1, 1, 1, 2);
+    a.v_out = TENSOR(MOE_F32, 1, 1, 1, 2);
+    assert_ok(ctx, kv_rmsnorm_rope_cache(ctx, &a));
+    assert_true(holds(a.k_out, VALUES(-2, 2)) && holds(a.v_out, VALUES(2, -2)));
+
+    a.index = filled(TENSOR(MOE_I64, 1), VALUES(0));
+    assert_int_equal(kv_rmsnorm_rope_cache(ctx, &a), MOE_ERR_ARGUMENT);
+    assert_true(says(ctx, "kv_rmsnorm_rope_cache", "index is set, but there are no caches"));
+}
+
 /* The mean square is 9, and epsilon makes it 16, so y = (3, -6, 9, -12) / 4. A quarter turn takes
  * its first pair, (0.75, -1.5), to (1.5, 0.75). */
 static void with_v_rotates_the_start_of_the_normalized_row(moe_context *ctx) {
@@ -371,6 +397,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_BACKENDS(normalizes_v_and_rotates_k),
         TEST_BACKENDS(rotates_in_each_style),
+        TEST_BACKENDS(works_without_caches),
         TEST_BACKENDS(with_v_rotates_the_start_of_the_normalized_row),
         TEST_BACKENDS(keeps_squares_in_range),
         TEST_BACKENDS(spreads_a_nan_over_its_own_row_alone),

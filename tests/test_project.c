@@ -1,6 +1,7 @@
 #include "support/support.h"
 
 DEFINE_OP(project, moe_project);
+DEFINE_OP(project_each, moe_project_each);
 
 /* Expert 0 takes (a, b) to (a + 2b, 3a + 4b, 5b) + (10, 20, 30), and expert 1 to (a, b, -a). */
 static moe_weight two_experts(void) {
@@ -137,6 +138,91 @@ static void rejects_bad_arguments(void) {
     assert_rejections(project, &a, rows);
 }
 
+/* The experts of two_experts apart, and the second with only its first two outputs. */
+static moe_project_each_args two_weights(void) {
+    const moe_project_args a = two_tokens();
+    moe_weight weights[] = {
+        {.data = slice(a.weight.data, 0, 1), .bias = slice(a.weight.bias, 0, 1)},
+        {.data = slice(a.weight.data, 1, 1)}};
+    weights[1].data.shape[1] = 2;
+    const moe_tensor outs[] = {TENSOR(MOE_F32, 2, 3), TENSOR(MOE_F16, 2, 2)};
+    return (moe_project_each_args){test_copy(weights, sizeof weights), 2, a.x,
+                                   .outs = test_copy(outs, sizeof outs)};
+}
+
+static void projects_by_each_weight(moe_context *ctx) {
+    const moe_project_each_args a = two_weights();
+    assert_ok(ctx, moe_project_each(ctx, &a));
+    assert_true(holds(a.outs[0], VALUES(15, 31, 40, 11, 25, 25)));
+    assert_true(holds(a.outs[1], VALUES(1, 2, 3, -1)));
+}
+
+static test_call random_each(bool large) {
+    const int64_t k = any_length(300), tokens = large ? 120 : random_int(4, 9);
+    moe_weight *weights = test_memory(3 * sizeof *weights);
+    moe_tensor *outs = test_memory(3 * sizeof *outs);
+    const moe_project_each_args a = {weights, (int32_t)random_int(1, 3),
+                                     gaussian(STRIDED(random_float_dtype(), tokens, k), 1),
+                                     (moe_precision)one_in(2), outs};
+    for (int i = 0; i < a.count; i++) {
+        const int64_t n = any_length(150);
+        weights[i] = any_weight(1, n, k);
+        outs[i] = STRIDED(random_float_dtype(), tokens, n);
+    }
+    return (test_call){
+        test_copy(&a, sizeof a), {outs[0], outs[1], outs[2]}, small_sample_bound(a.precision)};
+}
+
+/* The second token has an outlier. */
+static void each_weight_gets_the_bits_of_moe_project(moe_context *ctx) {
+    moe_weight weights[MOE_MAX_PROJECTIONS];
+    moe_tensor outs[MOE_MAX_PROJECTIONS];
+    const moe_project_each_args a = {weights, MOE_MAX_PROJECTIONS,
+                                     gaussian(TENSOR(MOE_F32, 3, 256), 1), .outs = outs};
+    set(&a.x, 300, 1e4);
+    for (int i = 0; i < a.count; i++) {
+        const weight_kind *kind = random_kind();
+        weights[i] = random_weight(kind, PLAIN, 1, valid_n(kind, 20), 256);
+        weights[i] = one_in(2) ? packed(weights[i]) : weights[i];
+        outs[i] = TENSOR(MOE_F32, 3, valid_n(kind, 20));
+    }
+    assert_ok(ctx, moe_project_each(ctx, &a));
+    for (int i = 0; i < a.count; i++) {
+        const moe_project_args one = {weights[i], a.x,
+                                      .out = new_tensor(MOE_F32, 2, outs[i].shape)};
+        assert_ok(ctx, moe_project(ctx, &one));
+        assert_true(same_bits(outs[i], one.out));
+    }
+}
+
+static void rejects_bad_lists(void) {
+    moe_project_each_args a = two_weights();
+    moe_weight *weights = (moe_weight *)a.weights;
+    moe_tensor *outs = (moe_tensor *)a.outs;
+    const field fields[] = {{&weights[1].data, "weights[1].data", FLOATS, INPUT},
+                            {&a.x, "x", FLOATS, INPUT},
+                            {&outs[1], "outs[1]", FLOATS, OUTPUT}};
+    const rejection rows[] = {
+        {{SET(a.count, 0)}, MOE_ERR_ARGUMENT, "count is 0, but must be from 1 to 8"},
+        {{SET(a.count, 9)}, MOE_ERR_ARGUMENT, "count is 9, but must be from 1 to 8"},
+        {{SET(a.weights, NULL)}, MOE_ERR_ARGUMENT, "weights is required"},
+        {{SET(a.outs, NULL)}, MOE_ERR_ARGUMENT, "outs is required"},
+        {{SET(weights[0], two_experts())},
+         MOE_ERR_SHAPE,
+         "weights[0] has 2 experts, but must have one"},
+        {{SET(weights[1].data.shape[2], 1)},
+         MOE_ERR_SHAPE,
+         "x has shape [2, 2], but weights[1] has 1 inputs"},
+        {{SET(outs[0].shape[1], 2)}, MOE_ERR_SHAPE, "outs[0] has shape [2, 2], but must be [2, 3]"},
+        {{SET(outs[1].data, outs[0].data)}, MOE_ERR_ALIAS, "outs[0] overlaps outs[1]"},
+        {{SET(weights[1].data.data, outs[0].data)},
+         MOE_ERR_ALIAS,
+         "outs[0] overlaps weights[1].data"},
+    };
+    assert_fields_checked(project_each, &a, fields);
+    assert_rejections(project_each, &a, rows);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_BACKENDS(projects_each_token_by_its_experts),
@@ -146,6 +232,10 @@ int main(void) {
         TEST_BACKENDS(gives_a_token_the_same_bits_in_any_batch),
         TEST_PROMISES(project, random_project, 100),
         TEST(rejects_bad_arguments),
+        TEST_BACKENDS(projects_by_each_weight),
+        TEST_BACKENDS(each_weight_gets_the_bits_of_moe_project),
+        TEST_PROMISES(project_each, random_each, 40),
+        TEST(rejects_bad_lists),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -130,4 +130,20 @@ typedef struct moe_project_args {
 MOE_API moe_status moe_project(moe_context *ctx, const moe_project_args *args);
 MOE_CXX_OVERLOAD(moe_project)
 
+/* Several projections of one x, such as Q, K and V: outs[i] is what moe_project gives for
+ * weights[i], and bit for bit unless their rotations differ. x is encoded once, and the threads
+ * share one stage. */
+typedef struct moe_project_each_args {
+    const moe_weight *weights; /* each of one expert, with K inputs */
+    int32_t count;             /* from 1 to MOE_MAX_PROJECTIONS */
+    moe_tensor x;              /* float [T, K] */
+    moe_precision precision;
+    const moe_tensor *outs; /* out: each float [T, its weight's N] */
+} moe_project_each_args;
+
+#define MOE_MAX_PROJECTIONS 8
+
+MOE_API moe_status moe_project_each(moe_context *ctx, const moe_project_each_args *args);
+MOE_CXX_OVERLOAD(moe_project_each)
+
 #endif

@@ -34,7 +34,8 @@ typedef enum moe_rope_style {
  *   without v, D = G + Dr:   K = rope(kv[G:])                               V = norm(kv[:G])
  *   with v, D = G >= Dr:     K = norm(kv), with rope on its first Dr        V = v
  *
- * Without gamma there is no norm, and G follows from D.
+ * Without gamma there is no norm, and G follows from D. Without the caches and `index`, only k_out
+ * and v_out are written. A call with k_out alone takes the second form, and so serves for Q.
  *
  * With `positions`, cos and sin are tables that hold each angle once. Without, they hold each
  * twice, and two mistakes give no error: with v, a table of Dr/2 columns rotates only half as many
@@ -51,14 +52,14 @@ typedef struct kv_rmsnorm_rope_cache_args {
     moe_tensor gamma; /* optional: float [G], G >= 1 */
     /* With positions: float [rows, Dr/2]. Without: float [..., Dr], broadcast to [B, N, S, Dr]. */
     moe_tensor cos, sin;
-    moe_tensor index; /* index; see moe_cache_mode */
+    moe_tensor index; /* index, with the caches; see moe_cache_mode */
     float epsilon;    /* required with gamma, above 0 */
     moe_tensor v;     /* optional: float [B, N, S, Dv] */
     moe_cache_mode cache_mode;
     moe_rope_style rope_style;
     moe_tensor k_scale, k_offset; /* for an 8-bit k_cache: F32 [1], [Dk] or [N, Dk] */
     moe_tensor v_scale, v_offset; /* for an 8-bit v_cache: F32 [1], [Dv] or [N, Dv] */
-    moe_tensor k_cache, v_cache;  /* updated in place, with rows of Dk and of Dv */
+    moe_tensor k_cache, v_cache;  /* both or neither; updated in place, with rows of Dk and Dv */
     moe_tensor k_out; /* out, optional: float [B, N, S, Dk]; K unquantized, skipped tokens too */
     moe_tensor v_out; /* out, optional: float [B, N, S, Dv]; the same for V */
     moe_tensor positions; /* optional: index [B, S], each token's row of cos and sin */

@@ -11,8 +11,10 @@
 #ifndef MOEOPS_MOEOPS_H
 #define MOEOPS_MOEOPS_H
 
+#include <moeops/attention.h>
 #include <moeops/context.h>
 #include <moeops/convert.h>
+#include <moeops/delta_net.h>
 #include <moeops/dispatch.h>
 #include <moeops/experts.h>
 #include <moeops/kv_cache.h>

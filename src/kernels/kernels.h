@@ -9,7 +9,9 @@
 #include <moeops/experts.h>
 
 #include "core/cpu.h"
+#include "kernels/attention.h"
 #include "kernels/codebook.h"
+#include "kernels/delta_net.h"
 #include "kernels/kv.h"
 #include "kernels/matmul.h"
 #include "kernels/route.h"
@@ -59,6 +61,8 @@ typedef struct moe_kernels {
     moe_route_kernels route;
     moe_scatter_kernels scatter;
     moe_kv_kernels kv;
+    moe_attention_kernels attention;
+    moe_delta_net_kernels delta_net;
 
     moe_encoder encoders[MOE_ENCODING_COUNT];
 

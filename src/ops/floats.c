@@ -57,3 +57,11 @@ void moe_store_floats(const moe_kernels *kernels, const moe_tensor *t, int64_t f
         done += n;
     }
 }
+
+void moe_prefetch_floats(const moe_tensor *t, int64_t first, int64_t count) {
+    if (count == 0 || t->strides[t->ndim - 1] != 1)
+        return;
+    const void *row = moe_address(t, moe_offset(t, first));
+    for (int64_t byte = 0; byte < count * moe_element_size(t->dtype); byte += MOE_CACHE_LINE)
+        moe_prefetch(row, byte);
+}

@@ -10,6 +10,9 @@ void moe_load_floats(const moe_kernels *kernels, const moe_tensor *t, int64_t fi
 void moe_store_floats(const moe_kernels *kernels, const moe_tensor *t, int64_t first, int64_t count,
                       const float *from);
 
+/* Of positions in one row, if that is contiguous. */
+void moe_prefetch_floats(const moe_tensor *t, int64_t first, int64_t count);
+
 /* sum += weight * the tensor's positions. */
 void moe_add_floats(const moe_kernels *kernels, const moe_tensor *t, int64_t first, int64_t count,
                     float weight, float *sum);

@@ -174,7 +174,7 @@ static void write_head(const kv_job *job, token t, int64_t n, destination *k, de
         x, {gamma->data, gamma->dtype, gamma->strides[0]}, gamma->data ? norm_factor(job, x) : 1};
     find_destination(plan, &plan->k, t, n, k);
     find_destination(plan, &plan->v, t, n, v);
-    if (moe_present(&args->v)) {
+    if (!plan->latent) {
         source given = {.x = kv_row_if_any(&args->v, t.b, n, t.s)};
         write_rotated(job, &normalized, t, n, k);
         write_plain(job->kernels, &normalized, (moe_range){plan->rope_length, plan->k.length}, k);
@@ -229,7 +229,7 @@ static void choose_path(kv_job *job) {
     const moe_kv_plan *plan = job->plan;
     const moe_dtype dtype = plan->args->kv.dtype,
                     angles = plan->cos.dtype == MOE_F32 ? MOE_F32 : dtype;
-    job->usual = !moe_present(&plan->args->v) && !plan->tiled && plan->rope_length > 0 &&
+    job->usual = plan->latent && !plan->tiled && plan->rope_length > 0 &&
                  plan->rope_length <= KV_PIECE && has_rows_of(dtype, &plan->args->kv) &&
                  has_rows_of(dtype, &plan->gamma) && is_usual_side(dtype, &plan->k) &&
                  is_usual_side(dtype, &plan->v);

@@ -60,6 +60,8 @@ const int64_t *moe_kv_places(moe_call *call, const moe_kv_plan *plan, bool disti
     int64_t *places = moe_scratch(call, tokens, sizeof *places);
     if (!places)
         return NULL;
+    if (!plan->index)
+        return memset(places, -1, (size_t)tokens * sizeof *places);
     for (int64_t b = 0; b < plan->batch; b++)
         place_sequence(plan, b, places + b * plan->steps);
     if (distinct && !ascending(places, tokens) && !skip_overwritten(call, places, tokens))

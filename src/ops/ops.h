@@ -30,8 +30,14 @@ bool moe_run_limit_capacity(moe_call *call, const moe_limit_capacity_args *args,
 
 struct moe_scatter_plan;
 struct moe_kv_plan;
+struct moe_attention_plan;
 bool moe_run_masked_scatter(moe_call *call, const struct moe_scatter_plan *plan);
 bool moe_run_kv(moe_call *call, const struct moe_kv_plan *plan);
+bool moe_run_attention(moe_call *call, const struct moe_attention_plan *plan);
+
+bool moe_run_causal_conv(moe_call *call, const moe_causal_conv_args *args);
+/* `scale` has its default filled in. */
+bool moe_run_delta_rule(moe_call *call, const moe_delta_rule_args *args);
 
 bool moe_run_dequantize(moe_call *call, const moe_projection *weight, const moe_tensor *out);
 /* In these two, `importance` and `hessian` have an axis of experts if they are set, and `damping`
@@ -54,5 +60,8 @@ int64_t moe_layer_bytes(const moe_context *ctx, const moe_experts *experts, int6
 /* Without expert_ids there are no ids, and each token is one slot. */
 bool moe_run_project(moe_call *call, const moe_project_args *args, const moe_projection *weight,
                      const moe_slots *slots);
+/* The weights are those of `args`, and rotated ahead only if all alike. */
+bool moe_run_project_each(moe_call *call, const moe_project_each_args *args,
+                          const moe_projection *weights);
 
 #endif

@@ -173,23 +173,34 @@ moe_slab moe_project_slab(const moe_projector *projector, moe_product product,
 typedef struct store_job {
     const moe_projector *projector;
     moe_product product;
-    moe_row_list out;
+    const moe_row_list *outs;
+    const moe_projection *owners; /* NULL: there is one list for all the segments */
 } store_job;
 
 static void store_columns(const void *data, const moe_segment *segment, moe_range columns,
                           int32_t worker) {
     const store_job *job = data;
+    const moe_row_list *out = &job->outs[job->owners ? segment->projections - job->owners : 0];
     while (columns.begin < columns.end) {
         moe_slab slab = moe_project_slab(job->projector, job->product, segment, columns, worker);
         for (int64_t r = 0; r < segment->rows; r++)
-            moe_store_floats(job->projector->schedule.ctx->kernels, job->out.tensor,
-                             moe_position_of(&job->out, segment->first_row + r) + columns.begin,
+            moe_store_floats(job->projector->schedule.ctx->kernels, out->tensor,
+                             moe_position_of(out, segment->first_row + r) + columns.begin,
                              slab.columns.end - columns.begin, slab.values + r * slab.stride);
         columns.begin = slab.columns.end;
     }
 }
 
+static void store_all(moe_projector *projector, store_job job) {
+    moe_schedule_run(&projector->schedule,
+                     (moe_stage){job.product.projection, 1, store_columns, &job});
+}
+
 void moe_project_rows(moe_projector *projector, moe_product product, moe_row_list out) {
-    store_job job = {projector, product, out};
-    moe_schedule_run(&projector->schedule, (moe_stage){product.projection, 1, store_columns, &job});
+    store_all(projector, (store_job){projector, product, &out, NULL});
+}
+
+void moe_project_rows_apart(moe_projector *projector, moe_product product,
+                            const moe_projection *projections, const moe_row_list *outs) {
+    store_all(projector, (store_job){projector, product, outs, projections});
 }

@@ -51,4 +51,8 @@ moe_slab moe_project_slab(const moe_projector *projector, moe_product product,
 /* The stage that stores every row's outputs. */
 void moe_project_rows(moe_projector *projector, moe_product product, moe_row_list out);
 
+/* The same, where the segments of projections[i] go to outs[i]. */
+void moe_project_rows_apart(moe_projector *projector, moe_product product,
+                            const moe_projection *projections, const moe_row_list *outs);
+
 #endif

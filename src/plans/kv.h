@@ -20,9 +20,10 @@ typedef struct moe_kv_plan {
     const kv_rmsnorm_rope_cache_args *args;
     int64_t batch, heads, steps;      /* B, N, S */
     int64_t norm_length, rope_length; /* G, Dr */
+    bool latent;                      /* the first form, in which kv holds V too */
     bool paged, by_block, tiled;      /* what the cache mode means */
     int64_t page_rows;                /* P; or L, as a sequence's part of a cache is its page */
-    const int64_t *index;             /* flat and checked */
+    const int64_t *index;             /* flat and checked; NULL without caches */
     const int64_t *positions;         /* the same, or NULL */
     moe_tensor cos, sin; /* broadcast to [B, N, S, Dr]; with positions, [1, 1, rows, Dr/2] */
     moe_tensor gamma;    /* absent, or [G] */

@@ -27,7 +27,7 @@ static double normalized(const head *h, int64_t i) {
 }
 
 static double unrotated(const head *h, int64_t i) {
-    if (moe_present(&h->plan->args->v))
+    if (!h->plan->latent)
         return normalized(h, i);
     return element(h, &h->plan->args->kv, h->plan->norm_length + i);
 }
@@ -61,6 +61,8 @@ static double rotated(const head *h, int64_t i) {
 
 static int64_t index_of(const head *h) {
     const moe_kv_plan *plan = h->plan;
+    if (!plan->index)
+        return -1;
     if (!plan->by_block)
         return plan->index[h->b * plan->steps + h->s];
     return plan->index[h->b * moe_ceil_div(plan->steps, plan->page_rows) + h->s / plan->page_rows];

@@ -22,3 +22,16 @@ bool moe_reference_project(moe_call *call, const moe_project_args *args,
     }
     return true;
 }
+
+bool moe_reference_project_each(moe_call *call, const moe_project_each_args *args,
+                                const moe_projection *weights) {
+    const moe_slots rows = {.count = args->x.shape[0], .top_k = 1};
+    /* Each takes the same scratch, so only the first can fail. */
+    for (int32_t i = 0; i < args->count; i++) {
+        moe_scratch_reset(&call->ctx->scratch);
+        if (!moe_reference_project(call, &(moe_project_args){.x = args->x, .out = args->outs[i]},
+                                   &weights[i], &rows))
+            return false;
+    }
+    return true;
+}

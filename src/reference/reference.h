@@ -28,8 +28,13 @@ bool moe_reference_limit_capacity(moe_call *call, const moe_limit_capacity_args 
 
 struct moe_scatter_plan;
 struct moe_kv_plan;
+struct moe_attention_plan;
 bool moe_reference_masked_scatter(moe_call *call, const struct moe_scatter_plan *plan);
 bool moe_reference_kv(moe_call *call, const struct moe_kv_plan *plan);
+bool moe_reference_attention(moe_call *call, const struct moe_attention_plan *plan);
+
+bool moe_reference_causal_conv(moe_call *call, const moe_causal_conv_args *args);
+bool moe_reference_delta_rule(moe_call *call, const moe_delta_rule_args *args);
 
 bool moe_reference_dequantize(moe_call *call, const moe_projection *weight, const moe_tensor *out);
 
@@ -38,5 +43,7 @@ bool moe_reference_expert_ffn(moe_call *call, const moe_expert_ffn_args *args,
 bool moe_reference_layer(moe_call *call, const moe_layer_args *args, const moe_slots *slots);
 bool moe_reference_project(moe_call *call, const moe_project_args *args,
                            const moe_projection *weight, const moe_slots *slots);
+bool moe_reference_project_each(moe_call *call, const moe_project_each_args *args,
+                                const moe_projection *weights);
 
 #endif

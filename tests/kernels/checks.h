@@ -33,7 +33,7 @@ typedef struct kernel {
 
 /* Each table ends with a row whose name is NULL. */
 extern const kernel row_kernels[], codebook_kernels[], route_kernels[], scatter_kernels[],
-    kv_kernels[], matmul_kernels[];
+    kv_kernels[], attention_kernels[], matmul_kernels[];
 
 /* The rows of all the tables; NULL past the last. */
 const kernel *kernel_at(int index);

@@ -19,7 +19,8 @@ static int trial_count;
 
 const kernel *kernel_at(int index) {
     static const kernel *const tables[] = {row_kernels,     codebook_kernels, route_kernels,
-                                           scatter_kernels, kv_kernels,       matmul_kernels};
+                                           scatter_kernels, kv_kernels,       attention_kernels,
+                                           matmul_kernels};
     for (int t = 0; t < MOE_COUNT_OF(tables); t++)
         for (const kernel *entry = tables[t]; entry->name; entry++)
             if (index-- == 0)

@@ -100,4 +100,11 @@ MOE_INLINE vi dot_end_times(dot_sum partial, vi multiplier) {
     return (vi)_mm256_madd_epi16((__m256i)partial, (__m256i)multiplier);
 }
 
+#define HAS_INT16_DOT 1
+MOE_INLINE vi vi_dot_int16(vi sum, vi a, vi b) {
+    sum = (vi)((vu)sum + (vu)_mm256_madd_epi16((__m256i)a, (__m256i)b));
+    COMPUTE_HERE(sum);
+    return sum;
+}
+
 #endif

@@ -17,6 +17,8 @@
 #define DENSE_ROWS 3
 #define DENSE_COLUMNS 3
 #define EXACT_ROWS 2
+#define FEW_QUERY_ROWS 4
+#define QUERY_VECTORS 2
 
 MOE_INLINE vf vf_set(float value) {
     return _mm256_set1_ps(value);
@@ -24,6 +26,10 @@ MOE_INLINE vf vf_set(float value) {
 
 MOE_INLINE vi vi_set(int32_t value) {
     return (vi)_mm256_set1_epi32(value);
+}
+
+MOE_INLINE vf vf_set_f16(uint16_t bits) {
+    return _mm256_cvtph_ps(_mm_set1_epi16((short)bits));
 }
 
 MOE_INLINE vf vf_fma(vf a, vf b, vf c) {
@@ -80,6 +86,10 @@ MOE_INLINE int32_t vi_largest(vi v) {
         _mm_max_epi32(_mm256_castsi256_si128((__m256i)v), _mm256_extracti128_si256((__m256i)v, 1));
     x = _mm_max_epi32(x, _mm_shuffle_epi32(x, 0x4e));
     return _mm_cvtsi128_si32(_mm_max_epi32(x, _mm_shuffle_epi32(x, 0xb1)));
+}
+
+MOE_INLINE uint32_t vi_sign_bits(vi v) {
+    return (uint32_t)_mm256_movemask_ps((__m256)v);
 }
 
 MOE_INLINE vf vf_evens(vf a, vf b) {

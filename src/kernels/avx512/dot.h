@@ -39,4 +39,14 @@ MOE_INLINE vi dot_end(dot_sum partial) {
     return partial;
 }
 
+#define HAS_INT16_DOT 1
+MOE_INLINE vi vi_dot_int16(vi sum, vi a, vi b) {
+#ifdef MOE_EMULATED
+    return (vi)((vu)sum + (vu)_mm512_madd_epi16((__m512i)a, (__m512i)b));
+#else
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#endif
+}
+
 #endif

@@ -17,6 +17,8 @@
 #define DENSE_ROWS 6
 #define DENSE_COLUMNS 4
 #define EXACT_ROWS 4
+#define FEW_QUERY_ROWS 10
+#define QUERY_VECTORS 4
 
 MOE_INLINE vf vf_set(float value) {
     return _mm512_set1_ps(value);
@@ -24,6 +26,10 @@ MOE_INLINE vf vf_set(float value) {
 
 MOE_INLINE vi vi_set(int32_t value) {
     return (vi)_mm512_set1_epi32(value);
+}
+
+MOE_INLINE vf vf_set_f16(uint16_t bits) {
+    return _mm512_cvtph_ps(_mm256_set1_epi16((short)bits));
 }
 
 MOE_INLINE vf vf_fma(vf a, vf b, vf c) {
@@ -64,6 +70,10 @@ MOE_INLINE float vf_sum(vf v) {
 
 MOE_INLINE int32_t vi_largest(vi v) {
     return _mm512_reduce_max_epi32((__m512i)v);
+}
+
+MOE_INLINE uint32_t vi_sign_bits(vi v) {
+    return _mm512_movepi32_mask((__m512i)v);
 }
 
 MOE_INLINE vf vf_evens(vf a, vf b) {

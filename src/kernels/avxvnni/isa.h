@@ -54,4 +54,14 @@ MOE_INLINE vi dot_end(dot_sum partial) {
     return partial;
 }
 
+#define HAS_INT16_DOT 1
+MOE_INLINE vi vi_dot_int16(vi sum, vi a, vi b) {
+#ifdef __AVXVNNI__
+    __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+#else /* under emulation */
+    return (vi)((vu)sum + (vu)_mm256_madd_epi16((__m256i)a, (__m256i)b));
+#endif
+}
+
 #endif

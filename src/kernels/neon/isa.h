@@ -15,6 +15,8 @@
 #define DENSE_ROWS 6
 #define DENSE_COLUMNS 4
 #define EXACT_ROWS 4
+#define FEW_QUERY_ROWS 10
+#define QUERY_VECTORS 4
 
 MOE_INLINE vf vf_set(float value) {
     return vdupq_n_f32(value);
@@ -22,6 +24,10 @@ MOE_INLINE vf vf_set(float value) {
 
 MOE_INLINE vi vi_set(int32_t value) {
     return vdupq_n_s32(value);
+}
+
+MOE_INLINE vf vf_set_f16(uint16_t bits) {
+    return vcvt_f32_f16((float16x4_t)vdup_n_u16(bits));
 }
 
 MOE_INLINE vf vf_fma(vf a, vf b, vf c) {
@@ -62,6 +68,10 @@ MOE_INLINE float vf_sum(vf v) {
 
 MOE_INLINE int32_t vi_largest(vi v) {
     return vmaxvq_s32(v);
+}
+
+MOE_INLINE uint32_t vi_sign_bits(vi v) {
+    return vaddvq_u32((vu)(v >> 31) & (vu){1, 2, 4, 8});
 }
 
 MOE_INLINE vf vf_evens(vf a, vf b) {

@@ -8,4 +8,6 @@ void moe_install_portable(moe_kernels *kernels, moe_cpu_features cpu) {
     moe_portable_install_route(kernels);
     moe_portable_install_scatter(kernels);
     moe_portable_install_kv(kernels);
+    moe_portable_install_attention(kernels);
+    moe_portable_install_delta_net(kernels);
 }

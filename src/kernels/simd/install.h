@@ -16,6 +16,10 @@ void ISA_NAME(install_combine)(moe_kernels *kernels);
 void ISA_NAME(install_codebook)(moe_kernels *kernels);
 void ISA_NAME(install_route)(moe_kernels *kernels);
 void ISA_NAME(install_kv)(moe_kernels *kernels);
+void ISA_NAME(install_attention_read)(moe_kernels *kernels);
+void ISA_NAME(install_attention_few)(moe_kernels *kernels);
+void ISA_NAME(install_attention_many)(moe_kernels *kernels);
+void ISA_NAME(install_delta_net)(moe_kernels *kernels);
 void ISA_NAME(install_store8)(moe_kernels *kernels);
 void ISA_NAME(install_dense)(moe_kernels *kernels);
 void ISA_NAME(install_transposed)(moe_kernels *kernels);
@@ -45,6 +49,7 @@ static inline void install_quantized_kernels(moe_kernels *kernels) {
     ISA_NAME(install_packed)(kernels);
     ISA_NAME(install_packed_grids)(kernels);
     ISA_NAME(install_packed_wint2)(kernels);
+    ISA_NAME(install_attention_many)(kernels);
     MOE_BLOCK_LAYOUTS(CALL_INSTALL)
 }
 
@@ -54,6 +59,9 @@ static inline void install_shared_kernels(moe_kernels *kernels) {
     ISA_NAME(install_codebook)(kernels);
     ISA_NAME(install_route)(kernels);
     ISA_NAME(install_kv)(kernels);
+    ISA_NAME(install_attention_read)(kernels);
+    ISA_NAME(install_attention_few)(kernels);
+    ISA_NAME(install_delta_net)(kernels);
     ISA_NAME(install_store8)(kernels);
     ISA_NAME(install_dense)(kernels);
     ISA_NAME(install_transposed)(kernels);

@@ -1,13 +1,14 @@
 /* The kernels in this folder are compiled once for each ISA, after its isa.h, with MOE_ISA naming
  * it. An isa.h defines:
  *
- *   vf_set, vi_set                 one value in every lane
+ *   vf_set, vi_set, vf_set_f16     one value in every lane
  *   vf_fma(a, b, c)                a * b + c, fused
  *   vf_accumulate, with HAS_ACCUMULATE      optional: vf_fma in the register of its addend
  *   vf_min(a, b), vf_max           NaN where b is NaN
  *   vi_min, vi_max
  *   vi_round, vi_trunc, vi_floor   to integers; anything for values out of range
  *   vf_sum, vi_largest             across the lanes
+ *   vi_sign_bits                   the top bit of each lane, the first lowest
  *   vf_evens(a, b)                 the even lanes of a, then those of b
  *   vf_swap_pairs                  lanes 1, 0, 3, 2, ...
  *   vi_load_u8, vi_load_i8, vi_load_u16, vf_load_f16   LANES contiguous elements, widened
@@ -28,8 +29,9 @@
  *   vf_store_sums(to, v)           four vectors' sums across their lanes, each by the same steps
  *   vu8_bit_fields, with HAS_BIT_FIELDS     optional: bytes from any bits of their lanes
  *   narrow_unit                    32 lanes to int8, in an order if one is given (int8_encode.h)
- *   PANEL_VECTORS, FLOAT_VECTORS, FUSED_ROWS, DENSE_ROWS, DENSE_COLUMNS,
- *   EXACT_ROWS                     the sizes of register tiles
+ *   vi_dot_int16, with HAS_INT16_DOT        optional: adds the products of each lane's two halves
+ *   PANEL_VECTORS, FLOAT_VECTORS, FUSED_ROWS, DENSE_ROWS, DENSE_COLUMNS, EXACT_ROWS,
+ *   FEW_QUERY_ROWS, QUERY_VECTORS  the sizes of register tiles
  *
  * It ends by including a dot.h, which has the integer dot product that int8.h describes.
  *
