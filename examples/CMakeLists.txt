@@ -9,7 +9,7 @@ target_link_libraries(example-common PUBLIC moeops::moeops m Threads::Threads)
 
 set(cases minimal readme unknown_backend)
 
-foreach(example layer routing splice paged_cache)
+foreach(example layer routing splice paged_cache decoder)
   string(REPLACE "_" "-" program moeops-${example})
   add_executable(${program} ${example}.c)
   target_link_libraries(${program} PRIVATE example-common)
@@ -18,7 +18,7 @@ endforeach()
 
 # The others map files, and the checks of their output need bash.
 if(WIN32)
-  foreach(example minimal layer routing splice paged-cache)
+  foreach(example minimal layer routing splice paged-cache decoder)
     add_test(NAME example.${example} COMMAND moeops-${example})
   endforeach()
   return()

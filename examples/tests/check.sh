@@ -80,6 +80,11 @@ test_paged_cache() {
         'index\[1\] is 256, but the cache has 256 slots$' '^both caches match the reference$'
 }
 
+test_decoder() {
+    exits 0 moeops-decoder
+    prints '^prompt of 40 tokens: error ' '^token 47: error ' '^the layer matches the reference$'
+}
+
 test_unknown_backend() {
     MOEOPS_BACKEND=abacus exits 1 moeops-layer
     prints 'MOEOPS_BACKEND is "abacus", but this machine can run: reference'

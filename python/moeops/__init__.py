@@ -6,6 +6,7 @@ experts, H the hidden size and I the intermediate size.
 """
 
 from . import _sharing
+from ._attention import attention, causal_conv, delta_rule
 from ._context import backends, get_backend, get_num_threads, set_backend, set_num_threads
 from ._dispatch import (
     assign_pos,
@@ -18,7 +19,7 @@ from ._dispatch import (
 from ._elementwise import convert, masked_scatter
 from ._errors import MoeError
 from ._experts import Bank, Experts
-from ._ffn import expert_ffn, layer, project, wint2_expert_ffn
+from ._ffn import expert_ffn, layer, project, project_each, wint2_expert_ffn
 from ._ggml import ggml_weight
 from ._kv_cache import kv_rmsnorm_rope_cache
 from ._native import VERSION as _VERSION
@@ -36,8 +37,11 @@ __all__ = [
     "MoeError",
     "Weight",
     "assign_pos",
+    "attention",
     "backends",
+    "causal_conv",
     "convert",
+    "delta_rule",
     "dequantize",
     "expert_count",
     "expert_ffn",
@@ -51,6 +55,7 @@ __all__ = [
     "masked_scatter",
     "pack",
     "project",
+    "project_each",
     "quantize",
     "release_scratch",
     "reserve_scratch",

@@ -1,13 +1,13 @@
 """Running the experts, or one of their projections."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import _native
 from ._arrays import A, Array
 from ._call import Call, axis
-from ._dlpack import adopting
+from ._dlpack import adopt, adopting
 from ._experts import Experts, run_on
 from ._weights import Weight, as_weight, weight_fields
 
@@ -140,3 +140,24 @@ def project(
     result: A = call.output("out", (axis(x.shape, 0), *slots, outputs), dtype, out)
     call.run(weight=fields, precision=precision)
     return result
+
+
+@adopting
+def project_each(
+    weights: "Sequence[Weight | Array]", x: A, *, precision: str = "fast"
+) -> list[A]:
+    """Returns `project(weight, x)` for each of up to eight weights, such as Q, K and V.
+
+    Each weight has one expert, and `x` is [T, K]. It is encoded once for them all.
+    """
+    call = Call("moe_project_each")
+    count = call.length("len(weights)", len(weights), 1, _native.MAX_PROJECTIONS)
+    dtype = call.main("x", x)
+    results = []
+    for i, weight in enumerate(weights):
+        name = f"weights[{i}]"
+        fields = call.fields[name] = weight_fields(call, name, as_weight(call, name, adopt(weight)))
+        _, outputs, _ = call.ask(_native.weight_shape, fields)
+        results.append(call.output(f"outs[{i}]", (axis(x.shape, 0), outputs), dtype))
+    call.run(count=count, precision=precision)
+    return results

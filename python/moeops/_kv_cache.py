@@ -11,9 +11,9 @@ def kv_rmsnorm_rope_cache(
     gamma: "Array | None",
     cos: Array,
     sin: Array,
-    index: Array,
-    k_cache: Array,
-    v_cache: Array,
+    index: "Array | None" = None,
+    k_cache: "Array | None" = None,
+    v_cache: "Array | None" = None,
     *,
     epsilon: float = 0,
     positions: "Array | None" = None,
@@ -31,21 +31,27 @@ def kv_rmsnorm_rope_cache(
     `positions` [B, S] names each token's row of `cos` and `sin`, which are [rows, Dr/2]. `gamma`
     needs `epsilon`; if it is None, there is no norm.
 
+    Without the caches and `v`, it serves for Q: `k_out` is the whole row, and `v_out` is empty.
+
     `cache_mode` is "contiguous", "paged", "paged_block", "paged_nz" or "paged_block_nz", and
     `rope_style` is "deinterleave", "half" or "pairs".
     """
     call = Call("kv_rmsnorm_rope_cache")
     dtype = call.main("kv", kv)
-    call.optional(gamma=gamma, positions=positions)
+    call.optional(gamma=gamma, positions=positions, index=index)
     call.read("cos", cos)
     call.read("sin", sin)
-    call.read("index", index)
     call.optional(v=v, k_scale=k_scale, k_offset=k_offset, v_scale=v_scale, v_offset=v_offset)
-    call.write("k_cache", k_cache)
-    call.write("v_cache", v_cache)
+    for name, cache in (("k_cache", k_cache), ("v_cache", v_cache)):
+        if cache is not None:
+            call.write(name, cache)
     width, rope = axis(kv.shape, -1), axis(cos.shape, -1) * (1 if positions is None else 2)
-    k_length, v_length = (rope, max(width - rope, 0)) if v is None else (width, axis(v.shape, -1))
+    latent = v is None and k_cache is not None
+    k_length, v_length = (rope, max(width - rope, 0)) if latent else (width, 0)
+    v_length = v_length if v is None else axis(v.shape, -1)
     k_out = call.output("k_out", (*kv.shape[:3], min(k_length, width)), dtype)
     v_out = call.output("v_out", (*kv.shape[:3], v_length), dtype)
+    if v is None and not latent:
+        del call.fields["v_out"]
     call.run(epsilon=epsilon, cache_mode=cache_mode, rope_style=rope_style)
     return k_out, v_out

@@ -5,6 +5,7 @@ Experts = NewType("Experts", object)
 
 VERSION: str
 MAX_EXPERTS: int
+MAX_PROJECTIONS: int
 MAX_SLOTS: int
 
 F32: int

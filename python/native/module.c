@@ -87,6 +87,7 @@ static bool add_constants(PyObject *module) {
         if (!put(names, moe_dtype_name(dtype), PyLong_FromLong(dtype)))
             return false;
     return put(names, "MAX_EXPERTS", PyLong_FromLong(MOE_MAX_EXPERTS)) &&
+           put(names, "MAX_PROJECTIONS", PyLong_FromLong(MOE_MAX_PROJECTIONS)) &&
            put(names, "MAX_SLOTS", PyLong_FromLong(MOE_MAX_SLOTS)) &&
            put(names, "VERSION", PyUnicode_FromString(moe_version()));
 }

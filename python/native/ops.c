@@ -33,6 +33,19 @@ static moe_status quantize_until_a_signal(moe_context *ctx, moe_quantize_args *a
     return moe_quantize(ctx, args);
 }
 
+/* The arguments of moe_project_each, with room for its lists. */
+typedef struct listed_args {
+    moe_weight weights[MOE_MAX_PROJECTIONS];
+    moe_tensor outs[MOE_MAX_PROJECTIONS], x;
+    int32_t count;
+    moe_precision precision;
+} listed_args;
+
+static moe_status project_listed(moe_context *ctx, const listed_args *a) {
+    return moe_project_each(
+        ctx, &(moe_project_each_args){a->weights, a->count, a->x, a->precision, a->outs});
+}
+
 /* One line for each op, with its fields. */
 /* clang-format off */
 #define OPS(OP)                                                                                    \
@@ -48,6 +61,13 @@ static moe_status quantize_until_a_signal(moe_context *ctx, moe_quantize_args *a
     OP(kv_rmsnorm_rope_cache, F(kv), F(gamma), F(cos), F(sin), F(index), F(epsilon), F(v),         \
        F(cache_mode), F(rope_style), F(k_scale), F(k_offset), F(v_scale), F(v_offset), F(k_cache), \
        F(v_cache), F(k_out), F(v_out), F(positions))                                               \
+    OP(moe_attention, F(q), F(k), F(v), F(mask), F(causal), F(window), F(scale), F(softcap),       \
+       F(sinks), F(precision), F(out), F(token_counts), F(key_counts), F(page_table),              \
+       F(cache_mode), F(latent), F(k_scale), F(k_offset), F(v_scale), F(v_offset), F(k_format),    \
+       F(v_format))                                                                                \
+    OP(moe_causal_conv, F(x), F(weight), F(state), F(silu), F(out), F(state_out))                  \
+    OP(moe_delta_rule, F(q), F(k), F(v), F(gate), F(beta), F(state), F(scale), F(tiled_heads),     \
+       F(out), F(state_out))                                                                       \
     OP(moe_convert, F(in), F(out))                                                                 \
     OP(moe_quantize, F(source), F(importance), F(weight), F(hessian), F(damping))                  \
     OP(moe_dequantize, F(weight), F(out))                                                          \
@@ -62,27 +82,32 @@ static moe_status quantize_until_a_signal(moe_context *ctx, moe_quantize_args *a
 
 /* Each op has its own type of arguments, and so needs a function of its own. */
 #define F(name) FIELD(args_type, name)
-#define DEFINE_RUNNER(op, ...)                                                                     \
+#define DEFINE_RUNNER(op, ...) DEFINE_RUNNER_FOR(op, op##_args, __VA_ARGS__)
+#define DEFINE_RUNNER_FOR(op, type, ...)                                                           \
     static bool run_##op(moe_context *ctx, PyObject *dict) {                                       \
-        typedef op##_args args_type;                                                               \
+        typedef type args_type;                                                                    \
         static const field fields[] = {__VA_ARGS__, {0}};                                          \
         args_type args = {0};                                                                      \
         if (!read_fields(#op, fields, dict, &args))                                                \
             return false;                                                                          \
         PyThreadState *thread = PyEval_SaveThread();                                               \
         moe_status status = _Generic(&args, moe_quantize_args *                                    \
-                                     : quantize_until_a_signal, default                            \
+                                     : quantize_until_a_signal, listed_args *                      \
+                                     : project_listed, default                                     \
                                      : (op))(ctx, &args);                                          \
         PyEval_RestoreThread(thread);                                                              \
         return succeeded(ctx, status);                                                             \
     }
 OPS(DEFINE_RUNNER)
+#define PAIR(i) F(weights[i]), F(outs[i])
+DEFINE_RUNNER_FOR(moe_project_each, listed_args, F(count), F(x), F(precision), PAIR(0), PAIR(1),
+                  PAIR(2), PAIR(3), PAIR(4), PAIR(5), PAIR(6), PAIR(7))
 
 #define TABLE_ROW(op, ...) {#op, run_##op},
 static const struct {
     const char *name;
     bool (*run)(moe_context *ctx, PyObject *dict);
-} ops[] = {OPS(TABLE_ROW)};
+} ops[] = {OPS(TABLE_ROW) TABLE_ROW(moe_project_each, )};
 
 bool run_op(moe_context *ctx, const char *name, PyObject *dict) {
     for (size_t i = 0; i < sizeof ops / sizeof *ops; i++)

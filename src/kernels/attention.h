@@ -6,6 +6,7 @@
 #define MOE_KERNELS_ATTENTION_H
 
 #include <float.h>
+#include <moeops/attention.h>
 
 #include "core/dtype.h"
 
@@ -15,6 +16,10 @@
 #define MOE_HEAD_UNIT 32
 
 #define MOE_MOST_BLOCK_ROWS 64
+
+/* Between the queries of a few rows. A constant saves a register for each, and this one spreads
+ * them over the cache. */
+#define MOE_QUERY_STRIDE (MOE_MAX_HEAD_SIZE + 144)
 
 /* A bit for each key of a tile. */
 typedef uint64_t moe_key_set;
@@ -72,7 +77,7 @@ typedef struct moe_head_shape {
 /* Rows of one token, and from 1 to MOE_KEY_TILE keys that it sees. */
 typedef struct moe_few_job {
     const moe_head_shape *shape;
-    const float *queries; /* [rows][key_size] */
+    const float *queries; /* [rows + 1][MOE_QUERY_STRIDE]; the last may hold anything */
     int64_t rows;
     moe_row_sums sums;
     moe_cache_rows keys, values; /* whose lengths are the shape's */

@@ -24,6 +24,7 @@ enum {
     GG_I32 = 26
 };
 enum {
+    GG_FLAG_INPUT = 1,
     GG_FLAG_OUTPUT = 2,
     GG_DEVICE_CPU = 0,
     GG_DEVICE_GPU = 1,

@@ -1,4 +1,5 @@
 /* Decides whether a ggml can be served. Until it has passed, every call is handed on untouched. */
+#include <dlfcn.h>
 #include <link.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -91,6 +92,12 @@ static bool is_set(const char *variable) {
     return value && strcmp(value, "1") == 0;
 }
 
+/* Its first versions laid out the state, and shared out the heads, in other ways. */
+static bool has_our_delta_rule(const host *h) {
+    const char *(*version)(void) = (const char *(*)(void))dlsym(h->library, "ggml_version");
+    return version && strverscmp(version(), "0.12") >= 0;
+}
+
 static void check(host *h, gg_device *cpu) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);
@@ -98,6 +105,7 @@ static void check(host *h, gg_device *cpu) {
     if (h->verdict == UNCHECKED) {
         h->experts_only = is_set("MOEOPS_LLAMA_EXPERTS_ONLY");
         h->in_place = is_set("MOEOPS_LLAMA_IN_PLACE");
+        h->has_our_delta_rule = has_our_delta_rule(h);
         if (h->missing)
             say("this ggml has no %s" STOCK, h->missing);
         h->verdict = !h->missing && has_fast_kernels() && understands(h, cpu) ? SERVED : REFUSED;

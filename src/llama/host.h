@@ -25,7 +25,7 @@ typedef struct host {
 
     /* check.c sets the verdict last. */
     _Atomic verdict verdict;
-    bool experts_only, in_place;
+    bool experts_only, in_place, has_our_delta_rule;
     gg_tensor custom; /* a node that calls run_step on all threads */
     gg_tensor none;   /* a node that does nothing */
 

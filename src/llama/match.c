@@ -31,39 +31,17 @@ static bool enter(host *h, layer *l, const gg_tensor *t, op wanted) {
     return true;
 }
 
-static bool is_called(const host *h, const gg_tensor *t, const char *name) {
-    return strcmp(h->gg.op_desc(t), name) == 0;
-}
-
-static float float_param(const gg_tensor *t, int index) {
-    float value;
-    memcpy(&value, &t->params[index], sizeof value);
-    return value;
-}
-
-/* Whether a moe_tensor can describe it. */
-static bool has_plain_strides(const gg_tensor *t, size_t element) {
-    for (int axis = 0; axis < GG_DIMS; axis++)
-        if (t->nb[axis] % element || (t->nb[axis] == 0 && !is_empty(t)))
-            return false;
-    return (uintptr_t)t->data % element == 0;
-}
-
-static bool is_float(host *h, const gg_tensor *t) {
-    moe_dtype dtype = type_of(h, t).dtype;
-    return dtype != MOE_NONE && dtype != MOE_U8 && has_plain_strides(t, moe_dtype_size(dtype));
-}
-
 bool match_projection(host *h, const gg_tensor *node) {
     op kind = op_of(h, node);
     if (kind != OP_MUL_MAT && kind != OP_MUL_MAT_ID)
         return false;
     const gg_tensor *weight = node->src[0], *x = node->src[1], *ids = node->src[2];
-    if (node->type != GG_F32 || !h->gg.is_contiguous(node) || !is_float(h, x) ||
+    if (!is_plain_result(h, node) || !is_float(h, x) ||
         node->ne[1] * node->ne[2] * node->ne[3] > INT32_MAX)
         return false;
     if (kind == OP_MUL_MAT)
-        return !h->experts_only && type_of(h, weight).dtype == MOE_U8 && weight->ne[2] == 1 && !ids;
+        return !h->experts_only && !ids &&
+               (weight->ne[2] == 1 || (x->ne[2] == weight->ne[2] && x->ne[3] == 1));
     return ids->type == GG_I32 && has_plain_strides(ids, sizeof(int32_t)) && !node->src[3] &&
            (x->ne[1] == 1 || x->ne[1] == ids->ne[0]);
 }

@@ -1,15 +1,19 @@
 /* A number is looked up only once a tensor has it: ggml aborts on one that it does not know. */
 #include "names.h"
 
-#include <string.h>
 #include <strings.h>
 
 static op find_op(const char *name) {
     static const char *const names[OP_END] = {
         [OP_ADD] = "ADD",
         [OP_ADD_ID] = "ADD_ID",
+        [OP_ARGSORT] = "ARGSORT",
         [OP_CLAMP] = "CLAMP",
+        [OP_CONCAT] = "CONCAT",
         [OP_CONT] = "CONT",
+        [OP_CPY] = "CPY",
+        [OP_FLASH_ATTN_EXT] = "FLASH_ATTN_EXT",
+        [OP_GATED_DELTA_NET] = "GATED_DELTA_NET",
         [OP_GET_ROWS] = "GET_ROWS",
         [OP_GLU] = "GLU",
         [OP_MUL] = "MUL",
@@ -17,6 +21,7 @@ static op find_op(const char *name) {
         [OP_MUL_MAT_ID] = "MUL_MAT_ID",
         [OP_REPEAT] = "REPEAT",
         [OP_SQR] = "SQR",
+        [OP_SSM_CONV] = "SSM_CONV",
         [OP_UNARY] = "UNARY",
         [OP_VIEW] = "VIEW",
         [OP_NONE] = "NONE",
@@ -68,4 +73,25 @@ tensor_type type_of(host *h, const gg_tensor *t) {
     }
     int32_t known = h->types[t->type] - 1;
     return (tensor_type){(moe_format)(known / DTYPES), (moe_dtype)(known % DTYPES)};
+}
+
+bool has_only(const gg_tensor *t, int sources, int params) {
+    bool more = false;
+    for (int i = sources; i < GG_SOURCES; i++)
+        more |= t->src[i] != NULL;
+    for (int i = params; i < GG_PARAMS; i++)
+        more |= t->params[i] != 0;
+    return !more;
+}
+
+bool has_plain_strides(const gg_tensor *t, size_t element) {
+    for (int axis = 0; axis < GG_DIMS; axis++)
+        if (t->nb[axis] % element || (t->nb[axis] == 0 && !is_empty(t)))
+            return false;
+    return (uintptr_t)t->data % element == 0;
+}
+
+bool is_float(host *h, const gg_tensor *t) {
+    moe_dtype dtype = type_of(h, t).dtype;
+    return dtype != MOE_NONE && dtype != MOE_U8 && has_plain_strides(t, moe_dtype_size(dtype));
 }

@@ -13,8 +13,8 @@ set_source_files_properties(judge.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=fuz
 
 add_link_options(-fsanitize=fuzzer)
 
-add_executable(fuzz-ops ops.c input.c draw_rows.c draw_kv.c draw_weights.c draw_pack.c
-                        weights.c spoil.c spoil_packed.c judge.c)
+add_executable(fuzz-ops ops.c input.c draw_rows.c draw_kv.c draw_attention.c draw_weights.c
+                        draw_pack.c weights.c spoil.c spoil_packed.c judge.c)
 target_link_libraries(fuzz-ops PRIVATE moeops_test_support)
 
 add_executable(fuzz-safetensors safetensors.c)

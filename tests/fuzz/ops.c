@@ -25,10 +25,11 @@ void put(trial *t, moe_tensor *field, role use, moe_tensor value) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     static void (*const draws[])(trial *) = {
-        draw_expert_count, draw_assign_pos,     draw_limit_capacity, draw_permute, draw_unpermute,
-        draw_route,        draw_masked_scatter, draw_convert,        draw_kv,      draw_dequantize,
-        draw_quantize,     draw_wint2_ffn,      draw_expert_ffn,     draw_layer,   draw_project,
-        draw_pack,         draw_unpack,
+        draw_expert_count, draw_assign_pos, draw_limit_capacity, draw_permute,
+        draw_unpermute,    draw_route,      draw_masked_scatter, draw_convert,
+        draw_kv,           draw_dequantize, draw_quantize,       draw_wint2_ffn,
+        draw_expert_ffn,   draw_layer,      draw_project,        draw_pack,
+        draw_unpack,       draw_attention,  draw_causal_conv,    draw_delta_rule,
     };
     if (!reference_backend())
         open_backends();

@@ -5,12 +5,14 @@ if(NOT TARGET ggml::ggml-cpu)
   return()
 endif()
 
-add_executable(test_llama_graphs graphs.c layers.c)
-target_include_directories(test_llama_graphs SYSTEM PRIVATE ${CMOCKA_INCLUDE_DIR})
-target_link_libraries(test_llama_graphs PRIVATE ggml::ggml-cpu ${CMOCKA_LIBRARIES} m)
-set_target_properties(test_llama_graphs PROPERTIES
-  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-add_test(NAME llama_graphs COMMAND moeops-llama $<TARGET_FILE:test_llama_graphs>)
+foreach(name graphs attention_graphs)
+  add_executable(test_llama_${name} ${name}.c layers.c)
+  target_include_directories(test_llama_${name} SYSTEM PRIVATE ${CMOCKA_INCLUDE_DIR})
+  target_link_libraries(test_llama_${name} PRIVATE ggml::ggml-cpu ${CMOCKA_LIBRARIES} m)
+  set_target_properties(test_llama_${name} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_test(NAME llama_${name} COMMAND moeops-llama $<TARGET_FILE:test_llama_${name}>)
+endforeach()
 
 # The Python tests build it for each host. Here it is only given flags, for clang-tidy.
 add_library(llama_logits OBJECT EXCLUDE_FROM_ALL logits.c)

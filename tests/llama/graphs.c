@@ -19,6 +19,7 @@ _Static_assert(GG_DEVICE_GPU == (int)GGML_BACKEND_DEVICE_TYPE_GPU &&
                    GG_DEVICE_IGPU == (int)GGML_BACKEND_DEVICE_TYPE_IGPU &&
                    GG_DEVICE_CPU == (int)GGML_BACKEND_DEVICE_TYPE_CPU &&
                    GG_USAGE_WEIGHTS == (int)GGML_BACKEND_BUFFER_USAGE_WEIGHTS &&
+                   GG_FLAG_INPUT == (int)GGML_TENSOR_FLAG_INPUT &&
                    GG_FAILED == (int)GGML_STATUS_FAILED &&
                    GG_ALLOC_FAILED == (int)GGML_STATUS_ALLOC_FAILED &&
                    GG_ALL_THREADS == GGML_N_TASKS_MAX,

@@ -33,9 +33,5 @@ def errors(found, wanted):
 
 
 def assert_close(found, wanted):
-    """Each side rounds activations its own way, which sends a few tokens to another expert."""
-    for of_one_model in errors(found, wanted).reshape(-1, 48):
-        batch, singles = of_one_model[:40], of_one_model[40:]
-        assert np.quantile(batch, 0.7) < 0.04
-        assert np.median(singles) < 0.04
-        assert of_one_model.max() < 0.9
+    """For quantized weights, where each side rounds activations its own way."""
+    assert 0 < errors(found, wanted).max() < 0.04

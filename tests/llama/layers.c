@@ -26,6 +26,19 @@ static void fill(tensor *t, float scale, uint32_t seed) {
     free(bytes);
 }
 
+tensor *random_tensor(scene *s, enum ggml_type type, int64_t ne0, int64_t ne1, int64_t ne2,
+                      int64_t ne3) {
+    tensor *t = ggml_new_tensor_4d(s->arena, type, ne0, ne1, ne2, ne3);
+    float *row = malloc((size_t)ne0 * sizeof *row);
+    for (int64_t r = 0; r < ggml_nrows(t); r++) {
+        for (int64_t i = 0; i < ne0; i++)
+            row[i] = next_value(&s->seed);
+        ggml_quantize_chunk(type, row, (char *)t->data + (size_t)r * t->nb[1], 0, 1, ne0, NULL);
+    }
+    free(row);
+    return t;
+}
+
 static ggml_backend_buffer_type_t repack_buffer_type(void) {
     ggml_backend_reg_t cpu = ggml_backend_cpu_reg();
     ggml_backend_dev_get_extra_bufts_t list =

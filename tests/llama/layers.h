@@ -31,13 +31,18 @@ typedef struct scene {
     struct ggml_cgraph *graph;
     const weights *w;
     tensor *x, *ids, *shares; /* [H, 1, T], [k, T] and [1, k, T] */
-    tensor *inner;            /* set by add_layer */
-    int32_t bad_id;           /* if not 0, the first id */
+    tensor *inner;            /* set by add_layer: a node that fusing leaves unwritten */
+    uint32_t seed;
+    int32_t bad_id; /* if not 0, the first id */
 } scene;
 
 typedef tensor *activation_fn(struct ggml_context *arena, tensor *gate, tensor *up);
 /* Returns the F32 result. */
 typedef tensor *scene_fn(scene *s);
+
+/* From -1 to 1. */
+tensor *random_tensor(scene *s, enum ggml_type type, int64_t ne0, int64_t ne1, int64_t ne2,
+                      int64_t ne3);
 
 tensor *add_experts(scene *s, activation_fn *activation);
 tensor *add_sum(scene *s, tensor *slots, int count);

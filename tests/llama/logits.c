@@ -1,5 +1,7 @@
-/* logits [--no-repack] [--lora FILE] [--threads N] [--contexts N] MODEL...
- * Loads each model in turn, and writes its f32 logits for some fixed tokens to stdout. */
+/* logits [--no-repack] [--lora FILE] [--threads N] [--contexts N] [--cache TYPE] [--server]
+ *        [--unified] MODEL...
+ * Loads each model in turn, and writes its f32 logits for some fixed tokens to stdout. Without
+ * --cache, the cache is f32 and there is no flash attention. */
 #include <llama.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -10,12 +12,14 @@
 enum {
     BATCH = 40,
     SINGLES = 8,
+    SEQUENCES = 3,
     MAX_CONTEXTS = 4
 };
 
 typedef struct job {
     struct llama_model *model;
-    const char *lora;
+    const char *lora, *cache;
+    bool server, unified;
     int threads;
     char *logits;
     size_t bytes;
@@ -28,40 +32,89 @@ static void require(bool condition, const char *what) {
     }
 }
 
-static void decode(struct llama_context *ctx, int vocabulary, int first, int count, FILE *out) {
-    llama_batch batch = llama_batch_init(count, 0, 1);
-    batch.n_tokens = count;
-    for (int i = 0; i < count; i++) {
-        batch.token[i] = (first + i) * 37 % vocabulary;
-        batch.pos[i] = first + i;
-        batch.n_seq_id[i] = 1;
-        batch.seq_id[i][0] = 0;
-        batch.logits[i] = out ? 1 : 0;
+/* Each sequence goes on by so many tokens. */
+static void decode(struct llama_context *ctx, const int counts[SEQUENCES], FILE *out) {
+    const int vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(llama_get_model(ctx)));
+    llama_batch batch = llama_batch_init(counts[0] + counts[1] + counts[2], 0, 1);
+    for (int sequence = 0; sequence < SEQUENCES; sequence++) {
+        const int count = counts[sequence];
+        const int first = count ? llama_memory_seq_pos_max(llama_get_memory(ctx), sequence) + 1 : 0;
+        for (int position = first; position < first + count; position++) {
+            const int i = batch.n_tokens++;
+            batch.token[i] = (position * 37 + sequence * 101) % vocabulary;
+            batch.pos[i] = position;
+            batch.n_seq_id[i] = 1;
+            batch.seq_id[i][0] = sequence;
+            batch.logits[i] = out ? 1 : 0;
+        }
     }
     require(llama_decode(ctx, batch) == 0, "decode");
-    for (int i = 0; out && i < count; i++)
+    for (int i = 0; out && i < batch.n_tokens; i++)
         fwrite(llama_get_logits_ith(ctx, i), sizeof(float), (size_t)vocabulary, out);
     llama_batch_free(batch);
+}
+
+#define DECODE(ctx, out, ...) decode(ctx, (const int[SEQUENCES]){__VA_ARGS__}, out)
+
+/* What a server does to its slots. */
+static void serve(struct llama_context *ctx, FILE *out) {
+    llama_memory_t memory = llama_get_memory(ctx);
+    DECODE(ctx, out, 200, 70, 9);
+    DECODE(ctx, out, 1, 1, 1);
+    DECODE(ctx, out, 4, 4, 4);
+    DECODE(ctx, out, 1, 0, 1);
+    DECODE(ctx, out, 16, 1, 0);
+
+    const size_t size = llama_state_seq_get_size(ctx, 1);
+    uint8_t *saved = malloc(size);
+    require(llama_state_seq_get_data(ctx, saved, size, 1) == size, "save a slot");
+    llama_memory_seq_rm(memory, 1, -1, -1);
+    llama_memory_seq_rm(memory, 2, -1, -1);
+    DECODE(ctx, out, 1, 5, 0);
+    require(llama_state_seq_set_data(ctx, saved, size, 2) == size, "restore a slot");
+    free(saved);
+    DECODE(ctx, out, 1, 1, 1);
+
+    if (llama_memory_can_shift(memory) && llama_memory_seq_rm(memory, 0, 4, 100))
+        llama_memory_seq_add(memory, 0, 100, -1, -96);
+    DECODE(ctx, out, 1, 1, 1);
+
+    llama_memory_seq_rm(memory, 1, -1, -1);
+    llama_memory_seq_cp(memory, 0, 1, -1, -1);
+    DECODE(ctx, out, 1, 1, 1);
+    DECODE(ctx, out, 0, 30, 2);
+}
+
+static enum ggml_type type_named(const char *name) {
+    int type = 0;
+    while (strcmp(ggml_type_name((enum ggml_type)type), name) != 0)
+        require(++type < GGML_TYPE_COUNT, "find the cache's type");
+    return (enum ggml_type)type;
 }
 
 static void *run_context(void *argument) {
     job *j = argument;
     struct llama_context_params running = llama_context_default_params();
     running.n_threads = running.n_threads_batch = j->threads;
-    running.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
-    running.type_k = running.type_v = GGML_TYPE_F32;
+    running.flash_attn_type =
+        j->cache ? LLAMA_FLASH_ATTN_TYPE_ENABLED : LLAMA_FLASH_ATTN_TYPE_DISABLED;
+    running.type_k = running.type_v = type_named(j->cache ? j->cache : "f32");
+    running.kv_unified = j->unified;
+    running.n_seq_max = j->server ? SEQUENCES : 1;
+    running.n_ctx = 512 * running.n_seq_max;
     struct llama_context *ctx = llama_init_from_model(j->model, running);
     require(ctx, "make a context");
     if (j->lora) {
         struct llama_adapter_lora *adapter = llama_adapter_lora_init(j->model, j->lora);
         require(adapter && llama_set_adapters_lora(ctx, &adapter, 1, &(float){1}) == 0, "adapt");
     }
-    int vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(j->model));
     FILE *out = open_memstream(&j->logits, &j->bytes);
-    decode(ctx, vocabulary, 0, BATCH, NULL);
-    decode(ctx, vocabulary, BATCH, BATCH, out);
+    DECODE(ctx, NULL, BATCH);
+    DECODE(ctx, out, BATCH);
     for (int i = 0; i < SINGLES; i++)
-        decode(ctx, vocabulary, 2 * BATCH + i, 1, out);
+        DECODE(ctx, out, 1);
+    if (j->server)
+        serve(ctx, out);
     fclose(out);
     llama_free(ctx);
     return NULL;
@@ -91,6 +144,12 @@ int main(int argc, char **argv) {
     for (int i = 1; i < argc; i++) {
         if (strcmp(argv[i], "--no-repack") == 0) {
             loading.use_extra_bufts = false;
+        } else if (strcmp(argv[i], "--server") == 0) {
+            each.server = true;
+        } else if (strcmp(argv[i], "--unified") == 0) {
+            each.unified = true;
+        } else if (strcmp(argv[i], "--cache") == 0 && i + 1 < argc) {
+            each.cache = argv[++i];
         } else if (strcmp(argv[i], "--lora") == 0 && i + 1 < argc) {
             each.lora = argv[++i];
         } else if (strcmp(argv[i], "--threads") == 0 && i + 1 < argc) {

@@ -2,10 +2,11 @@
 
 import re
 
+import models
 import numpy as np
 import pytest
 from launching import LAUNCHER, assert_close, errors, run
-from models import MODELS, moe_layers, write_lora
+from models import LAYERS, MODELS, moe_layers, write_lora, write_model
 
 
 @pytest.fixture
@@ -16,15 +17,16 @@ def logits(compile_for_host):
 def assert_all_fused(lines, name, matrices, storage):
     count = moe_layers(name)
     pattern = rf"moeops: fused {count} of {count} MoE layers and took {matrices} other matrices"
+    attention = r"(?: and attention in (\d) of \1 layers)?"
     assert len(lines) == 1
-    assert re.fullmatch(rf"{pattern} \(\w+, {storage}\)", lines[0])
+    assert re.fullmatch(rf"{pattern}{attention} \(\w+, {storage}\)", lines[0])
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_f32_models_agree_but_for_rounding(logits, model, name):
     path = model(name, quantized=False)
     found, lines = run(LAUNCHER, logits, path)
-    assert_all_fused(lines, name, 0, "in place")
+    assert_all_fused(lines, name, r"[1-9]\d", "in place")
     assert 0 < errors(found, run(logits, path)[0]).max() < 1e-4
 
 
@@ -33,6 +35,33 @@ def test_quantized_models_agree(logits, model, name):
     found, lines = run(LAUNCHER, logits, model(name))
     assert_all_fused(lines, name, r"[1-9]\d", "packed")
     assert_close(found, run(logits, model(name))[0])
+
+
+@pytest.mark.parametrize("cache", [[], ["--unified"]], ids=["apart", "unified"])
+@pytest.mark.parametrize("name", MODELS)
+def test_attention_agrees_in_a_servers_life(logits, model, name, cache):
+    """The weights are f32, so that only attention differs. ggml rounds its queries to f16."""
+    command = [logits, "--cache", "f16", "--server", *cache, model(name, quantized=False)]
+    found, [line] = run(LAUNCHER, *command)
+    assert f"attention in {LAYERS} of {LAYERS} layers" in line
+    assert 0 < errors(found, run(*command)[0]).max() < 3e-3
+
+
+def test_one_key_too_many_would_be_noticed(logits, model, tmp_path, monkeypatch):
+    command = [logits, "--cache", "f16", "--server"]
+    wanted, _ = run(*command, model("gpt-oss", quantized=False))
+    monkeypatch.setattr(models, "WINDOW", models.WINDOW + 1)
+    found, _ = run(*command, write_model(tmp_path / "wider.gguf", "gpt-oss", quantized=False))
+    assert errors(found, wanted).max() > 10 * 3e-3
+
+
+@pytest.mark.parametrize(("cache", "taken", "bound"), [("q8_0", 4, 0.02), ("q4_0", 4, 0.15), ("q5_1", 0, 0.05)])
+def test_quantized_caches(logits, model, cache, taken, bound):
+    """A slight difference in one layer changes how the next one's keys are rounded."""
+    command = [logits, "--cache", cache, "--server", model("mixtral", quantized=False)]
+    found, [line] = run(LAUNCHER, *command)
+    assert f"attention in {taken} of 4 layers" in line
+    assert errors(found, run(*command)[0]).max() < bound
 
 
 def test_without_repacking_weights_are_read_in_place(logits, model):
@@ -54,9 +83,11 @@ def test_contexts_share_a_model(logits, model):
 
 
 def test_experts_only(logits, model):
-    found, lines = run(LAUNCHER, "--experts-only", logits, model("glm4"))
-    assert_all_fused(lines, "glm4", 0, "packed")
-    assert_close(found, run(logits, model("glm4"))[0])
+    command = [logits, "--cache", "f16", model("qwen3.5")]
+    found, lines = run(LAUNCHER, "--experts-only", *command)
+    assert_all_fused(lines, "qwen3.5", 0, "packed")
+    assert "attention" not in lines[0]
+    assert_close(found, run(*command)[0])
 
 
 def test_an_adapted_layer_runs_one_projection_at_a_time(logits, model, tmp_path):
@@ -77,7 +108,8 @@ def test_models_are_loaded_and_freed_in_turn(logits, model):
 
 
 def test_the_bits_do_not_depend_on_the_threads(logits, model):
-    results = {run(LAUNCHER, logits, "--threads", n, model("mixtral"))[0] for n in "125"}
+    options = ["--cache", "f16", "--server", model("qwen3.5")]
+    results = {run(LAUNCHER, logits, "--threads", n, *options)[0] for n in "125"}
     assert len(results) == 1
 
 
@@ -89,3 +121,7 @@ def test_a_bad_backend_runs_stock(logits, model):
 
 def test_graphs(compile_for_host):
     run(LAUNCHER, compile_for_host("graphs", "layers"))
+
+
+def test_graphs_of_attention(compile_for_host):
+    run(LAUNCHER, compile_for_host("attention_graphs", "layers"))

@@ -114,5 +114,5 @@ def test_the_server_answers_parallel_requests_as_it_does_single_ones(conda, mode
             together = list(pool.map(complete, range(10, 250, 30)))
     assert "moeops: fused 3 of 3 MoE layers" in (tmp_path / "log").read_text()
     assert len({tuple(tokens) for tokens in alone}) == 8
-    # ggml's attention and router round differently in a batch, which may tip a close choice.
+    # Attention rounds differently in a batch, which may tip a close choice of token.
     assert sum(a == b and len(a) == 24 for a, b in zip(alone, together, strict=True)) >= 5

@@ -95,15 +95,29 @@ void moe_keep_rows(moe_tile_rows *tile, moe_key_set kept) {
 }
 
 static moe_rows_ahead rows_ahead(const moe_cache_reader *r, const char *const *starts,
-                                 int64_t head) {
-    return (moe_rows_ahead){starts, MOE_KEY_TILE, head * r->head_stride,
-                            r->run_bytes == r->row_bytes ? r->row_bytes : 0};
+                                 int64_t count, moe_range heads, int64_t head) {
+    if (r->run_bytes != r->row_bytes)
+        return (moe_rows_ahead){0};
+    moe_rows_ahead ahead = {starts, count, head * r->head_stride, r->row_bytes};
+    /* Memory is fastest in order. So if the heads lie side by side, each takes some whole keys. */
+    if (r->head_stride == r->row_bytes) {
+        const moe_range keys = moe_split(count, heads.end - heads.begin, head - heads.begin);
+        ahead =
+            (moe_rows_ahead){starts + keys.begin, keys.end - keys.begin, heads.begin * r->row_bytes,
+                             (heads.end - heads.begin) * r->row_bytes};
+    }
+    return ahead;
 }
 
-void moe_rows_to_prefetch(const moe_cache *cache, const moe_tile_rows *tile, int64_t head,
-                          moe_rows_ahead *keys, moe_rows_ahead *values) {
-    *keys = tile ? rows_ahead(&cache->k, tile->keys, head) : (moe_rows_ahead){0};
-    *values = tile ? rows_ahead(&cache->v, tile->values, head) : (moe_rows_ahead){0};
+void moe_rows_to_prefetch(const moe_cache *cache, const moe_tile_rows *tile, moe_range heads,
+                          int64_t head, moe_rows_ahead *keys, moe_rows_ahead *values) {
+    *keys = *values = (moe_rows_ahead){0};
+    if (!tile || !tile->present)
+        return;
+    const int64_t count = MOE_KEY_TILE - __builtin_clzll(tile->present);
+    *keys = rows_ahead(&cache->k, tile->keys, count, heads, head);
+    if (cache->v.data != cache->k.data)
+        *values = rows_ahead(&cache->v, tile->values, count, heads, head);
 }
 
 static void gather_row(const moe_cache_reader *r, const char *row, char *to) {

@@ -44,9 +44,10 @@ static inline moe_cache_rows moe_head_rows(const moe_cache_reader *r, const char
     return (moe_cache_rows){r->type, starts, count, head * r->head_stride, r->length};
 }
 
-/* `tile` may be NULL. Rows that are not contiguous are left to the hardware. */
-void moe_rows_to_prefetch(const moe_cache *cache, const moe_tile_rows *tile, int64_t head,
-                          moe_rows_ahead *keys, moe_rows_ahead *values);
+/* One head's share of what those heads read. `tile` may be NULL. Rows that are not contiguous are
+ * left to the hardware. */
+void moe_rows_to_prefetch(const moe_cache *cache, const moe_tile_rows *tile, moe_range heads,
+                          int64_t head, moe_rows_ahead *keys, moe_rows_ahead *values);
 
 /* To padded rows of f32, which lie moe_tile_stride apart. */
 void moe_widen_keys(const moe_cache *cache, const moe_tile_rows *tile, int64_t head, float *to);

@@ -10,7 +10,7 @@ static layout lay_out(const moe_cache *cache, int64_t rows) {
     const moe_head_shape *shape = &cache->shape;
     const int64_t tile = MOE_KEY_TILE * sizeof(float);
     layout l = {0};
-    l.queries = moe_reserve(&l.bytes, rows * shape->key_size, sizeof(float));
+    l.queries = moe_reserve(&l.bytes, (rows + 1) * MOE_QUERY_STRIDE, sizeof(float));
     l.sums = moe_reserve(&l.bytes, rows, moe_sum_bytes(cache));
     l.keys = moe_reserve(&l.bytes, cache->k.in_place ? 0 : moe_tile_stride(shape->key_size), tile);
     l.values =
@@ -41,8 +41,7 @@ static int64_t index_of(const worker *w, int64_t head, int64_t row) {
 }
 
 static float *queries_of(const worker *w, int64_t head, int64_t row) {
-    return floats_at(w, w->layout.queries) +
-           index_of(w, head, row) * w->task->cache->shape.key_size;
+    return floats_at(w, w->layout.queries) + index_of(w, head, row) * MOE_QUERY_STRIDE;
 }
 
 static moe_row_sums sums_of(const worker *w, int64_t part, int64_t head, int64_t row) {
@@ -88,7 +87,7 @@ static void attend_head(const worker *w, int64_t head) {
         all.values =
             (moe_cache_rows){MOE_CACHE_F32, w->wide_values, .length = cache->shape.value_size};
     }
-    moe_rows_to_prefetch(cache, walk->ahead, head, &all.keys_ahead, &all.values_ahead);
+    moe_rows_to_prefetch(cache, walk->ahead, task->heads, head, &all.keys_ahead, &all.values_ahead);
     for (int64_t i = 0, token = walk->tokens.begin; token < walk->tokens.end; i++, token++) {
         if (!walk->seen[i])
             continue;
@@ -126,11 +125,12 @@ void moe_attend_few_rows(const moe_attention_task *task) {
     if (!cache->v.in_place)
         list_rows(floats_at(&w, w.layout.values), cache->shape.value_size, w.wide_values);
     for (int64_t head = heads.begin; head < heads.end; head++) {
-        moe_load_queries(task, head, rows, queries_of(&w, head, rows.begin));
+        moe_load_queries(task, head, rows, queries_of(&w, head, rows.begin), MOE_QUERY_STRIDE);
         for (int64_t part = task->parts.begin; part < task->parts.end; part++)
             for (int64_t r = 0; r < w.rows; r++)
                 moe_sum_of(sums_of(&w, part, head, rows.begin), r)->total = 0;
     }
+    memset(queries_of(&w, heads.end, rows.begin), 0, (size_t)cache->shape.key_size * sizeof(float));
     for (moe_begin_walk(&w.walk, task, task->parts); moe_next_tile(&w.walk);)
         for (int64_t head = heads.begin; head < heads.end; head++)
             attend_head(&w, head);

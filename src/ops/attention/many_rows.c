@@ -57,7 +57,7 @@ static void begin_blocks(worker *w, const layout *l) {
         block->queries = (float *)(scratch + l->queries) + b * each * shape->key_size;
         block->pairs = (int32_t *)(scratch + l->pairs) + b * each * shape->key_size / 2;
         block->values = (float *)(scratch + l->sums) + b * each * shape->value_size;
-        moe_load_queries(w->task, w->task->heads.begin, rows, w->rows);
+        moe_load_queries(w->task, w->task->heads.begin, rows, w->rows, shape->key_size);
         memset(w->rows + block->rows * shape->key_size, 0,
                (size_t)((each - block->rows) * shape->key_size) * sizeof(float));
         w->kernels->begin(&w->job, w->rows);
@@ -148,7 +148,8 @@ void moe_attend_many_rows(const moe_attention_task *task) {
             moe_widen_keys(cache, w.walk.tile, head, tile.keys);
             moe_widen_values(cache, w.walk.tile, head, tile.values);
             w.kernels->encode_tile(&w.job);
-            moe_rows_to_prefetch(cache, w.walk.ahead, head, &w.job.keys_ahead, &w.job.values_ahead);
+            moe_rows_to_prefetch(cache, w.walk.ahead, task->heads, head, &w.job.keys_ahead,
+                                 &w.job.values_ahead);
             for (int64_t b = 0; b < w.block_count; b++)
                 attend_block(&w, b);
         }

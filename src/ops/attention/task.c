@@ -16,10 +16,11 @@ static int64_t place_of(const moe_attention_task *task, int64_t head, int64_t ro
     return (token * plan->heads + head) * plan->group + row % plan->group;
 }
 
-void moe_load_queries(const moe_attention_task *task, int64_t head, moe_range rows, float *to) {
+void moe_load_queries(const moe_attention_task *task, int64_t head, moe_range rows, float *to,
+                      int64_t stride) {
     const moe_tensor *q = &task->cache->plan->args->q;
     const int64_t size = q->shape[2], padded = task->cache->shape.key_size;
-    for (int64_t row = rows.begin; row < rows.end; row++, to += padded) {
+    for (int64_t row = rows.begin; row < rows.end; row++, to += stride) {
         moe_load_floats(task->cache->kernels, q, place_of(task, head, row) * size, size, to);
         memset(to + size, 0, (size_t)(padded - size) * sizeof *to);
     }

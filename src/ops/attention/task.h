@@ -41,7 +41,8 @@ moe_row_sums moe_shared_sums(const moe_attention_task *task, int64_t part, int64
                              int64_t row);
 
 /* Padded, for `rows` of one head. */
-void moe_load_queries(const moe_attention_task *task, int64_t head, moe_range rows, float *to);
+void moe_load_queries(const moe_attention_task *task, int64_t head, moe_range rows, float *to,
+                      int64_t stride);
 
 /* Joins the parts of a row, which lie `parts.stride` apart, and writes its result. */
 void moe_finish_row(const moe_attention_task *task, int64_t head, int64_t row, moe_row_sums parts);

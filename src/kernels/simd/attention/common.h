@@ -36,14 +36,23 @@ MOE_INLINE void load_channels(moe_cache_type type, const char *row, uint64_t fir
     }
 }
 
-/* Prefetches the next rows, and takes them off the list. */
-MOE_INLINE void prefetch_rows(moe_rows_ahead *ahead, int64_t count) {
-    for (; count > 0 && ahead->count > 0; count--, ahead->count--) {
-        const char *start = *ahead->starts++;
-        const int64_t end = start ? ahead->offset + ahead->bytes : 0;
-        for (int64_t byte = ahead->offset; byte < end; byte += MOE_CACHE_LINE)
-            moe_prefetch(start, byte);
+/* Goes through some rows a cache line at a time. */
+typedef struct prefetcher {
+    uintptr_t next, end;
+    moe_rows_ahead *rows; /* those that it has not begun */
+} prefetcher;
+
+MOE_INLINE void prefetch_lines(prefetcher *p, int64_t lines) {
+    if (__builtin_expect(p->next >= p->end, false)) {
+        if (p->rows->count == 0)
+            return;
+        const uintptr_t start = (uintptr_t)*p->rows->starts++ + (uintptr_t)p->rows->offset;
+        p->rows->count--;
+        p->next = start - start % MOE_CACHE_LINE;
+        p->end = start + (uintptr_t)p->rows->bytes;
     }
+    for (int64_t i = 0; i < lines; i++, p->next += MOE_CACHE_LINE)
+        moe_prefetch(NULL, (int64_t)p->next);
 }
 
 /* e^x for x below 80, to 2e-7, or if `rough` to 1e-4. It is exactly 0 from -88 down, and NaN stays

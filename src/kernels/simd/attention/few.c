@@ -6,31 +6,35 @@
 typedef struct row_tile {
     const float *queries;
     moe_row_sums sums;
-    int64_t rows; /* If it is odd, the last is worked out twice. */
+    int64_t rows; /* If it is odd, one more is worked out, and dropped. */
     vf scores[FEW_QUERY_ROWS][MOE_KEY_TILE / LANES];
     float keep[FEW_QUERY_ROWS]; /* what the sums so far are multiplied by */
-    moe_rows_ahead keys_ahead, values_ahead;
-    int64_t share; /* of each of those, for this tile to prefetch */
+    prefetcher keys_ahead, values_ahead;
 } row_tile;
+
+/* Prefetching keeps pace with the loads: this is what so many of them take, rounded up. */
+MOE_INLINE int64_t lines_of(moe_cache_type type, int64_t loads) {
+    return moe_ceil_div(loads * 2 * LANES * (type == MOE_CACHE_F32 ? 4 : 2), MOE_CACHE_LINE);
+}
 
 MOE_INLINE void score_keys(moe_cache_type type, int rows, const moe_cache_rows *keys, row_tile *t) {
     const int64_t length = keys->length, count = keys->count;
-    const int64_t pace = moe_ceil_div(2 * t->share, count);
-    const float *first = t->queries, *last = first + (t->rows - 1) * length;
+    const float *queries = t->queries;
+    prefetcher ahead = t->keys_ahead;
     for (int64_t j = 0; j < count; j += 2) {
         const char *a = keys->starts[j] + keys->offset;
         const char *b = keys->starts[moe_min(j + 1, count - 1)] + keys->offset;
         vf sums[2 * FEW_QUERY_ROWS] = {0};
-        prefetch_rows(&t->keys_ahead, pace);
         for (int64_t i = 0; i < length; i += 2 * LANES) {
             vf of_a[2], of_b[2];
+            prefetch_lines(&ahead, lines_of(type, 2));
             load_channels(type, a, (uint64_t)i, of_a);
             load_channels(type, b, (uint64_t)i, of_b);
             UNROLL
             for (int v = 0; v < 2; v++) {
                 UNROLL
                 for (int64_t r = 0; r < rows; r++) {
-                    vf q = vf_load((r == rows - 1 ? last : first + r * length) + i + v * LANES);
+                    vf q = vf_load(queries + r * MOE_QUERY_STRIDE + i + v * LANES);
                     HOLD_IN_REGISTER(q);
                     sums[2 * r] = vf_accumulate(sums[2 * r], q, of_a[v]);
                     sums[2 * r + 1] = vf_accumulate(sums[2 * r + 1], q, of_b[v]);
@@ -45,6 +49,7 @@ MOE_INLINE void score_keys(moe_cache_type type, int rows, const moe_cache_rows *
             memcpy((float *)t->scores[r + 1] + j, four + 2, 2 * sizeof(float));
         }
     }
+    t->keys_ahead = ahead;
 }
 
 /* Floats in the order of their values, if neither is NaN. It is its own inverse. */
@@ -84,14 +89,12 @@ MOE_INLINE void add_values(moe_cache_type type, int rows, const moe_cache_rows *
                            row_tile *t) {
     const int64_t length = values->length, count = values->count, offset = values->offset;
     const char *const *starts = values->starts;
-    int64_t due = 0; /* rows to prefetch, times the steps that there are */
-    const int64_t steps = length / (2 * LANES) * count;
+    prefetcher ahead = t->values_ahead;
     for (int64_t i = 0; i < length; i += 2 * LANES) {
         vf sums[FEW_QUERY_ROWS][2] = {0};
         for (int64_t j = 0; j < count; j++) {
             vf two[2];
-            for (due += t->share; due >= steps; due -= steps)
-                prefetch_rows(&t->values_ahead, 1);
+            prefetch_lines(&ahead, lines_of(type, 1));
             load_channels(type, starts[j] + offset, (uint64_t)i, two);
             UNROLL
             for (int r = 0; r < rows; r++) {
@@ -109,6 +112,7 @@ MOE_INLINE void add_values(moe_cache_type type, int rows, const moe_cache_rows *
             to[1] = vf_fma(to[1], vf_set(t->keep[r]), sums[r][1]);
         }
     }
+    t->values_ahead = ahead;
 }
 
 MOE_INLINE void multiply(bool values, const moe_cache_rows *cache, row_tile *t) {
@@ -126,23 +130,32 @@ MOE_INLINE void multiply(bool values, const moe_cache_rows *cache, row_tile *t) 
     }
 }
 
+/* Apart, each has all the registers to itself. */
+__attribute__((noinline)) static void multiply_keys(const moe_cache_rows *keys, row_tile *t) {
+    multiply(false, keys, t);
+}
+
+__attribute__((noinline)) static void multiply_values(const moe_cache_rows *values, row_tile *t) {
+    multiply(true, values, t);
+}
+
 static void attend_few(const moe_few_job *job) {
     const int64_t tiles = moe_ceil_div(job->rows, FEW_QUERY_ROWS);
     row_tile t;
-    t.keys_ahead = job->keys_ahead;
-    t.values_ahead = job->values_ahead;
-    t.share = moe_ceil_div(t.keys_ahead.count, tiles);
+    moe_rows_ahead keys_ahead = job->keys_ahead, values_ahead = job->values_ahead;
+    t.keys_ahead = (prefetcher){.rows = &keys_ahead};
+    t.values_ahead = (prefetcher){.rows = &values_ahead};
     for (int64_t tile = 0; tile < tiles; tile++) {
         const moe_range rows = moe_split_units(job->rows, 2, tiles, tile);
-        t.queries = job->queries + rows.begin * job->keys.length;
+        t.queries = job->queries + rows.begin * MOE_QUERY_STRIDE;
         t.sums = (moe_row_sums){(char *)moe_sum_of(job->sums, rows.begin), job->sums.stride};
         t.rows = rows.end - rows.begin;
         for (int64_t r = 0; r < t.rows + t.rows % 2; r++)
             t.scores[r][(job->keys.count - 1) / LANES] = (vf){0};
-        multiply(false, &job->keys, &t);
+        multiply_keys(&job->keys, &t);
         for (int64_t r = 0; r < t.rows; r++)
             soften(job, &t, r);
-        multiply(true, &job->values, &t);
+        multiply_values(&job->values, &t);
     }
 }
 

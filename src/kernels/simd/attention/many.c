@@ -149,6 +149,16 @@ typedef struct tile_work {
     lanes pairs[MOE_KEY_TILE / 2], step; /* the weights in int16 */
 } tile_work;
 
+/* Prefetches so many rows, and takes them off the list. */
+MOE_INLINE void prefetch_rows(moe_rows_ahead *ahead, int64_t count) {
+    for (; count > 0 && ahead->count > 0; count--, ahead->count--) {
+        const char *start = *ahead->starts++;
+        const int64_t end = start ? ahead->offset + ahead->bytes : 0;
+        for (int64_t byte = ahead->offset; byte < end; byte += MOE_CACHE_LINE)
+            moe_prefetch(start, byte);
+    }
+}
+
 MOE_INLINE int items_for(int vectors) {
     return 2 * vectors > QUERY_VECTORS ? MOST_ITEMS / 2 : MOST_ITEMS;
 }
@@ -158,26 +168,33 @@ MOE_INLINE void multiply(bool rounded, int vectors, const lanes *rows, int64_t s
                          const void *cache, int64_t item_stride, int64_t stride,
                          lanes sums[MOST_ITEMS]) {
     const int items = items_for(vectors);
-    UNROLL
-    for (int i = 0; i < items * vectors; i++)
-        sums[i / vectors][i % vectors] = (vf){0};
-    for (int64_t n = 0; n < steps; n++) {
+    /* Of a sum that changes its type in the loop, gcc keeps a copy in each. */
+    vi whole[MOST_ITEMS][QUERY_VECTORS] = {0};
+    vf real[MOST_ITEMS][QUERY_VECTORS] = {0};
+    const float *words = cache;
+    for (const lanes *end = rows + steps; rows < end; rows++, words += stride) {
         lanes row;
         UNROLL
-        for (int v = 0; v < vectors; v++) {
-            row[v] = rows[n][v];
-            HOLD_IN_REGISTER(row[v]);
-        }
+        for (int v = 0; v < vectors; v++)
+            row[v] = (*rows)[v];
         UNROLL
         for (int i = 0; i < items; i++) {
             float word;
-            memcpy(&word, (const float *)cache + i * item_stride + n * stride, sizeof word);
-            const vf all = vf_set(word);
+            memcpy(&word, words + i * item_stride, sizeof word);
             UNROLL
             for (int v = 0; v < vectors; v++)
-                sums[i][v] = rounded ? (vf)vi_dot_int16((vi)sums[i][v], (vi)row[v], (vi)all)
-                                     : vf_accumulate(sums[i][v], row[v], all);
+                if (rounded)
+                    whole[i][v] = vi_dot_int16(whole[i][v], (vi)row[v], (vi)vf_set(word));
+                else
+                    real[i][v] = vf_accumulate(real[i][v], row[v], vf_set(word));
         }
+    }
+    UNROLL
+    for (int i = 0; i < items * vectors; i++) {
+        const int item = i / vectors, v = i % vectors;
+        if (rounded)
+            HOLD_IN_REGISTER(whole[item][v]);
+        sums[item][v] = rounded ? (vf)whole[item][v] : real[item][v];
     }
 }
 
