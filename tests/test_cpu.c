@@ -12,8 +12,11 @@
 #define AMD 0x68747541U
 #define INTEL 0x756e6547U
 
+/* Family 15 + 11, model 2. */
+#define ZEN5 0x00b00f21U
+
 enum {
-    NARROW = MOE_CPU_AVX2 | MOE_CPU_AVXVNNI,
+    NARROW = MOE_CPU_AVX2 | MOE_CPU_AVXVNNI | MOE_CPU_ONE_STREAM,
     ALL = NARROW | MOE_CPU_AVX512 | MOE_CPU_AVX512_VBMI | MOE_CPU_AVX512_BF16
 };
 
@@ -44,13 +47,17 @@ static void needs_every_bit_of_a_level(void) {
         {"VBMI", {.leaf7_ecx = BIT(1)}, ALL & ~MOE_CPU_AVX512_VBMI},
         {"VBMI2", {.leaf7_ecx = BIT(6)}, ALL & ~MOE_CPU_AVX512_VBMI},
         {"BF16", {.leaf7_1_eax = BIT(5)}, ALL & ~MOE_CPU_AVX512_BF16},
-        {"AMD's name", {.leaf0_ebx = AMD ^ INTEL}, ALL & ~MOE_CPU_AVX512_BF16},
+        {"AMD's name",
+         {.leaf0_ebx = AMD ^ INTEL},
+         ALL & ~(MOE_CPU_AVX512_BF16 | MOE_CPU_ONE_STREAM)},
+        {"a family past Zen 4's", {.leaf1_eax = BIT(20)}, ALL & ~MOE_CPU_ONE_STREAM},
     };
     for (int i = 0; i < MOE_COUNT_OF(rows); i++) {
         describe_case("without %s", rows[i].lacks);
         moe_x86_id bits = rows[i].bits;
-        moe_x86_id id = {~bits.leaf1_ecx,   ~bits.leaf7_ebx, ~bits.leaf7_ecx,
-                         ~bits.leaf7_1_eax, ~bits.xcr0,      AMD ^ bits.leaf0_ebx};
+        moe_x86_id id = {~bits.leaf1_ecx,      ~bits.leaf7_ebx, ~bits.leaf7_ecx,
+                         ~bits.leaf7_1_eax,    ~bits.xcr0,      AMD ^ bits.leaf0_ebx,
+                         ZEN5 ^ bits.leaf1_eax};
         assert_int_equal(moe_x86_features(id), rows[i].left);
     }
 }

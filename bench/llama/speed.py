@@ -1,95 +1,120 @@
-"""Times whole models in llama.cpp, with and without moeops-llama, taking turns."""
+"""Times whole models against the depth of their context: in llama.cpp, with and without
+moeops-llama, and in ik_llama.cpp. The three take turns.
+
+It takes the build folders of the two projects, and runs their own benchmarks.
+"""
 
 import argparse
+import json
+import math
+import os
 import statistics
+import subprocess
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from engine import PROMPT, Remote
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-CONTENDERS = {
-    "moeops-llama": {"ours": True, "repack": True},
-    "moeops-llama, no repacking": {"ours": True, "repack": False},
-    "stock": {"ours": False, "repack": True},
-    "stock, no repacking": {"ours": False, "repack": False},
-}
-WORKLOADS = {"prompt": (PROMPT, PROMPT), "decoding": (32, 1)}
+PROMPT, DECODED = 512, 64
+OURS, IK, STOCK = "moeops-llama", "ik_llama.cpp", "llama.cpp"
+COLOURS = {OURS: "#d1495b", IK: "#00798c", STOCK: "#8d96a3"}
+WORKLOADS = "prompt", "decoding"
 
-Speeds = dict[str, list[float]]  # each contender's tokens a second, round by round
+Sample = tuple[str, int, float]  # the workload, the depth, and tokens a second
+Speeds = dict[tuple[str, str, int], list[float]]  # by contender, workload and depth; round by round
 
 
-def measure(path: Path, rounds: int) -> dict[str, Speeds]:
-    engines = {name: Remote(str(path), **options) for name, options in CONTENDERS.items()}
-    results: dict[str, Speeds] = {}
-    for workload, (count, step) in WORKLOADS.items():
-        turns = [
-            {name: engine("speed", count, step, seed) for name, engine in engines.items()}
-            for seed in range(1 + rounds)
-        ]
-        results[workload] = {name: [turn[name] for turn in turns[1:]] for name in engines}
-    for engine in engines.values():
-        engine.close()
-    return results
+def records(*command: object) -> list[dict[str, Any]]:
+    threads = ["-t", str(len(os.sched_getaffinity(0)))]
+    done = subprocess.run([*map(str, command), *threads], capture_output=True, errors="replace")
+    if done.returncode != 0:
+        raise SystemExit(f"{command[0]} failed:\n{done.stderr[-2000:]}")
+    lines = {*done.stdout.splitlines(), *done.stderr.splitlines()}
+    return [json.loads(line) for line in lines if line.startswith('{"')]
 
 
-def best_stock(speeds: Speeds) -> list[float]:
-    return max((speeds[name] for name in speeds if name.startswith("stock")), key=statistics.median)
+def time_llama(command: list[object], model: Path, depths: list[int]) -> Iterator[Sample]:
+    sizes = "-p", PROMPT, "-n", DECODED, "-d", ",".join(map(str, depths))
+    for record in records(*command, "-m", model, *sizes, "-fa", 1, "-r", 1, "-o", "jsonl"):
+        yield WORKLOADS[record["n_gen"] > 0], record["n_depth"], record["avg_ts"]
 
 
-def ratios(speeds: Speeds) -> list[float]:
-    return [a / b for a, b in zip(speeds["moeops-llama"], best_stock(speeds), strict=True)]
+def time_ik(folder: Path, model: Path, depths: list[int]) -> Iterator[Sample]:
+    sizes = "-ub", PROMPT, "-n", DECODED, "-c", max(depths) + PROMPT
+    stride = "--sweep-stride", max(math.gcd(*depths) // PROMPT, 1)
+    command = folder / "bin/llama-sweep-bench", "-m", model, "-rtr", "-wb", *sizes, *stride
+    for record in records(*command, "--output-format", "jsonl"):
+        yield "prompt", record["n_kv"], record["speed_pp"]
+        yield "decoding", record["n_kv"], record["speed_tg"]
 
 
-def print_row(model: str, workload: str, speeds: Speeds) -> None:
-    medians = " | ".join(f"{statistics.median(each):.1f}" for each in speeds.values())
-    gains = ratios(speeds)
-    gain = f"{statistics.median(gains):.2f} ({min(gains):.2f} to {max(gains):.2f})"
-    print(f"| {model} | {workload} | {medians} | {gain} |", flush=True)
+def measure(model: Path, arguments: argparse.Namespace) -> Speeds:
+    bench, depths = arguments.llama / "bin/llama-bench", arguments.depths
+    speeds: Speeds = defaultdict(list)
+    for _ in range(arguments.rounds):
+        turns = {
+            OURS: time_llama([OURS, bench], model, depths),
+            IK: time_ik(arguments.ik, model, depths),
+            STOCK: time_llama([bench], model, depths),
+        }
+        for contender, samples in turns.items():
+            for workload, depth, speed in samples:
+                speeds[contender, workload, depth].append(speed)
+    return speeds
 
 
-def draw(results: dict[str, dict[str, Speeds]]) -> Figure:
-    figure = Figure(figsize=(8, 0.8 + 0.42 * len(results)), layout="constrained")
-    for axes, workload in zip(figure.subplots(1, 2, sharey=True), WORKLOADS, strict=True):
-        rows = [each[workload] for each in results.values()]
-        ours = [statistics.median(row["moeops-llama"]) for row in rows]
-        stock = [statistics.median(best_stock(row)) for row in rows]
-        places = range(len(rows))
-        bars = axes.barh(
-            [p - 0.2 for p in places], ours, 0.4, color="#d1495b", label="moeops-llama"
-        )
-        gains = (statistics.median(ratios(row)) for row in rows)
-        axes.bar_label(
-            bars, [f"{a:.0f} ({g:.2f}x)" for a, g in zip(ours, gains, strict=True)], padding=2
-        )
-        bars = axes.barh([p + 0.2 for p in places], stock, 0.4, color="#8d96a3", label="llama.cpp")
-        axes.bar_label(bars, fmt="%.0f", padding=2)
-        axes.set(title=f"{workload.capitalize()}, tokens a second", xticks=[])
-        axes.set_yticks(places, list(results))
-        axes.margins(x=0.35)
-        axes.spines[["top", "right", "bottom"]].set_visible(False)
-    axes.invert_yaxis()
+def print_row(model: str, depth: int, speeds: Speeds) -> None:
+    cells = []
+    for workload in WORKLOADS:
+        medians = {name: statistics.median(speeds[name, workload, depth]) for name in COLOURS}
+        cells.append(" / ".join(f"{speed:.0f}" for speed in medians.values()))
+        cells.append(f"{medians[OURS] / medians[IK]:.2f}")
+    print(f"| {model} | {depth} | {' | '.join(cells)} |", flush=True)
+
+
+def draw(results: dict[str, Speeds], depths: list[int]) -> Figure:
+    figure = Figure(figsize=(2.2 * len(results) + 0.4, 4), layout="constrained")
+    grid = figure.subplots(2, len(results), sharex=True, squeeze=False)
+    for row, workload in zip(grid, WORKLOADS, strict=True):
+        row[0].set_ylabel(f"{workload.capitalize()}, tokens a second")
+        for axes, speeds in zip(row, results.values(), strict=True):
+            for name, colour in COLOURS.items():
+                medians = [statistics.median(speeds[name, workload, depth]) for depth in depths]
+                axes.plot(depths, medians, marker=".", color=colour, label=name)
+            axes.set(xticks=[0, max(depths) // 2, max(depths)], ylim=(0, 1.05 * axes.get_ylim()[1]))
+            axes.spines[["top", "right"]].set_visible(False)
+    for top, bottom, model in zip(*grid, results, strict=True):
+        top.set_title(model)
+        bottom.set_xlabel("Tokens of context")
     figure.legend(
-        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False
+        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
     )
     return figure
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("llama", type=Path, help="the folder with bin/llama-bench")
+    parser.add_argument("ik", type=Path, help="the folder with bin/llama-sweep-bench")
     parser.add_argument("models", nargs="+", type=Path, help="GGUF files")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--depths", nargs="+", type=int, default=[0, 2048, 8192])
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--chart", type=Path, help="an SVG file to draw")
     arguments = parser.parse_args()
-    print(f"| model | workload | {' | '.join(CONTENDERS)} | gain |\n{'| --- ' * 7}|")
+    if any(depth % PROMPT for depth in arguments.depths):
+        parser.error(f"each depth must be a multiple of {PROMPT}")
+    print(f"| model | depth | prompt | over ik | decoding | over ik |\n{'| --- ' * 6}|")
     results = {}
-    for path in arguments.models:
-        results[path.stem] = measure(path, arguments.rounds)
-        for workload, speeds in results[path.stem].items():
-            print_row(path.stem, workload, speeds)
+    for model in arguments.models:
+        results[model.stem] = measure(model, arguments)
+        for depth in arguments.depths:
+            print_row(model.stem, depth, results[model.stem])
     if arguments.chart:
         with rc_context({"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "moeops"}):
-            draw(results).savefig(arguments.chart)
+            draw(results, arguments.depths).savefig(arguments.chart)
 
 
 if __name__ == "__main__":

@@ -89,6 +89,7 @@ static moe_context *create(moe_call *call, const moe_context_options *options) {
     ctx->backend = backend->name;
     ctx->reference = backend == moe_backend_at(0);
     ctx->kernels = &memory->kernels;
+    ctx->one_stream = cpu & MOE_CPU_ONE_STREAM;
     ctx->team = &memory->team;
     ctx->threads = thread_count(options);
     ctx->parallel_for = options->parallel_for;

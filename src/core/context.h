@@ -18,6 +18,7 @@ struct moe_context {
     const char *backend;
     bool reference; /* ops run their formula in reference/, not their driver in ops/ */
     const struct moe_kernels *kernels;
+    bool one_stream; /* MOE_CPU_ONE_STREAM */
     int32_t threads;
     void (*parallel_for)(void *pool, moe_task_fn run, void *job, int64_t tasks);
     void *pool;

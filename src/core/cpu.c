@@ -5,6 +5,7 @@
 #define BIT(n) ((uint32_t)1 << (n))
 
 #define LEAF0_AMD 0x68747541U /* "Auth" */
+#define ZEN5_FAMILY 0x1a
 #define LEAF1_OSXSAVE BIT(27)
 #define LEAF1_AVX (BIT(12) | BIT(23) | BIT(28) | BIT(29)) /* FMA, POPCNT, AVX, F16C */
 #define LEAF7_EBX_AVX2 BIT(5)
@@ -24,8 +25,11 @@ moe_cpu_features moe_x86_features(moe_x86_id id) {
     if (!has(id.leaf1_ecx, LEAF1_OSXSAVE | LEAF1_AVX) || !has(id.leaf7_ebx, LEAF7_EBX_AVX2) ||
         !has(id.xcr0, XCR0_YMM))
         return 0;
+    const uint32_t family = (id.leaf1_eax >> 8 & 15) + (id.leaf1_eax >> 20 & 255);
     const moe_cpu_features avx2 =
-        MOE_CPU_AVX2 | (has(id.leaf7_1_eax, LEAF7_1_AVXVNNI) ? MOE_CPU_AVXVNNI : 0U);
+        MOE_CPU_AVX2 |
+        (id.leaf0_ebx == LEAF0_AMD && family >= ZEN5_FAMILY ? MOE_CPU_ONE_STREAM : 0U) |
+        (has(id.leaf7_1_eax, LEAF7_1_AVXVNNI) ? MOE_CPU_AVXVNNI : 0U);
     if (!has(id.leaf7_ebx, LEAF7_EBX_AVX512) || !has(id.leaf7_ecx, LEAF7_ECX_VNNI) ||
         !has(id.xcr0, XCR0_ZMM))
         return avx2;
@@ -42,7 +46,7 @@ moe_cpu_features moe_cpu_detect(void) {
     moe_x86_id id = {0};
     uint32_t last_subleaf = 0, a, b, c, d;
     __get_cpuid(0, &a, &id.leaf0_ebx, &c, &d);
-    __get_cpuid(1, &a, &b, &id.leaf1_ecx, &d);
+    __get_cpuid(1, &id.leaf1_eax, &b, &id.leaf1_ecx, &d);
     __get_cpuid_count(7, 0, &last_subleaf, &id.leaf7_ebx, &id.leaf7_ecx, &d);
     if (last_subleaf >= 1)
         __get_cpuid_count(7, 1, &id.leaf7_1_eax, &b, &c, &d);

@@ -15,6 +15,8 @@ enum {
     MOE_CPU_NEON_DOT = 1 << 4,
     MOE_CPU_NEON_I8MM = 1 << 5,
     MOE_CPU_AVXVNNI = 1 << 6,
+    /* Most CPUs read memory fastest in several streams at once. Zen 5 reads one twice as fast. */
+    MOE_CPU_ONE_STREAM = 1 << 7,
 };
 
 moe_cpu_features moe_cpu_detect(void);
@@ -24,6 +26,7 @@ typedef struct moe_x86_id {
     uint32_t leaf1_ecx, leaf7_ebx, leaf7_ecx, leaf7_1_eax;
     uint32_t xcr0;      /* the registers that the OS saves */
     uint32_t leaf0_ebx; /* the first four letters of the vendor */
+    uint32_t leaf1_eax; /* the family and the model */
 } moe_x86_id;
 
 moe_cpu_features moe_x86_features(moe_x86_id id);

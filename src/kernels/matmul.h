@@ -128,6 +128,7 @@ typedef struct moe_matmul_job {
     int64_t out_stride;
     void *scratch;
     moe_panel_multiplier *multiply_panel; /* for int8 rows: that of the kernel's table */
+    bool one_stream;                      /* see MOE_CPU_ONE_STREAM; it changes no result */
 } moe_matmul_job;
 
 static inline void moe_clear_results(const moe_matmul_job *job) {

@@ -159,6 +159,7 @@ moe_slab moe_project_slab(const moe_projector *projector, moe_product product,
         .out_stride = moe_round_up(skipped + width, MOE_STRIP) + ROW_PADDING,
         .scratch = memory + 2 * SLAB_BYTES,
         .multiply_panel = projector->schedule.ctx->kernels->multiply_panel,
+        .one_stream = projector->schedule.ctx->one_stream,
     };
     multiply_segment(projector, product, segment, &job);
     const bool scaled = projection->scales.dtype != MOE_NONE;

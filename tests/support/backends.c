@@ -147,6 +147,7 @@ static void run_scrambled(void *pool, moe_task_fn run, void *job, int64_t tasks)
 
 void set_schedule(moe_context *ctx, schedule plan) {
     ctx->threads = plan.threads ? plan.threads : 1;
+    ctx->one_stream = plan.threads % 2; /* both ways, on any CPU */
     ctx->parallel_for = plan.host_pool ? run_scrambled : NULL;
     ctx->pool = ctx;
     ctx->grain = 1;

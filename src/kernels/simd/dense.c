@@ -130,8 +130,8 @@ MOE_INLINE void multiply_tile(moe_dtype dtype, int rows, const moe_matmul_job *j
     int64_t i = 0, pace = ahead ? ahead->pace : 0;
     const void *next = ahead ? ahead->next : NULL;
     for (; i + line <= k; i += line, next = moe_hint_address(next, pace)) {
-        if (ahead)
-            moe_prefetch(next, 0);
+        for (int64_t byte = 0; byte < pace; byte += MOE_CACHE_LINE)
+            moe_prefetch(next, byte);
         UNROLL
         for (int64_t j = 0; j < line; j += step)
             multiply_step(dtype, rows, &tile, i + j, step);
@@ -162,7 +162,7 @@ MOE_INLINE void multiply_columns(moe_dtype dtype, const moe_matmul_job *job, int
     }
 }
 
-/* Memory serves several long streams much faster than one, and the CPU prefetches them itself. */
+/* Most CPUs read several long streams much faster than one, and prefetch them by themselves. */
 MOE_INLINE void multiply_streams(moe_dtype dtype, const moe_matmul_job *job) {
     int64_t span = moe_ceil_div(job->columns, DENSE_COLUMNS);
     for (int64_t column = 0; column < span; column++)
@@ -183,7 +183,7 @@ MOE_INLINE void multiply_neighbours(moe_dtype dtype, const moe_matmul_job *job) 
 }
 
 MOE_INLINE void multiply(moe_dtype dtype, const moe_matmul_job *job) {
-    if (job->row_count <= FEW_ROWS)
+    if (job->row_count <= FEW_ROWS && !job->one_stream)
         multiply_streams(dtype, job);
     else
         multiply_neighbours(dtype, job);

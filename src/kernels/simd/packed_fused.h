@@ -1,6 +1,6 @@
 /* Packed weights against a few rows: each quad is decoded in a register and multiplied at once.
- * The bands of a set take turns, a step of the activations at a time. They share the broadcasts of
- * those, which they take as operands from memory. */
+ * The bands of a set take turns, a step of the activations at a time. Where a band is several
+ * vectors, all share the broadcasts of those, and take them as operands from memory. */
 #ifndef MOE_KERNELS_SIMD_PACKED_FUSED_H
 #define MOE_KERNELS_SIMD_PACKED_FUSED_H
 
@@ -43,7 +43,8 @@ MOE_INLINE void multiply_band(packed_kind kind, int rows, packed_cursor at,
     UNROLL
     for (int v = 0; v < BAND_VECTORS; v++) {
         /* Or the compiler would load the activations into registers, and run out of those. */
-        __asm__ volatile("" : "+r"(*spread));
+        if (BAND_VECTORS > 1)
+            __asm__ volatile("" : "+r"(*spread));
         const spread_row *x = *spread;
         at.vector = v;
         group_sums sums;
@@ -80,10 +81,23 @@ MOE_INLINE packed_cursor moved_by(packed_cursor at, int64_t bytes) {
     return at;
 }
 
+MOE_INLINE void spread_rows(packed_kind kind, int rows, const int8_unit **units, spread_row *x) {
+    UNROLL
+    for (int r = 0; r < rows; r++) {
+        if (BAND_VECTORS == 1) /* so that they are loaded as they are needed, for each band anew */
+            __asm__ volatile("" : "+r"(units[r]));
+        spread(format_of(kind.p), units[r], &x[r]);
+    }
+}
+
 /* One step of each. `at` and `ahead`, which is to be prefetched, are in the first. */
 MOE_INLINE void multiply_step(packed_kind kind, int rows, band_set *bands, packed_cursor at,
-                              const void *ahead, const spread_row *x) {
+                              const void *ahead, const int8_unit **units) {
     const int64_t apart = bands->bytes_apart;
+    spread_row own[FUSED_ROWS];
+    const spread_row *x = own;
+    if (BAND_VECTORS > 1)
+        spread_rows(kind, rows, units, own);
     band_indices indices[MOST_STREAMS];
     for (int64_t b = 0; has_wide_indices(kind.p) && b < bands->count; b++)
         write_indices(kind.p, moved_by(at, b * apart), &indices[b]);
@@ -94,6 +108,8 @@ MOE_INLINE void multiply_step(packed_kind kind, int rows, band_set *bands, packe
         for (int64_t byte = 0; byte + 8 < pace_of(kind.p); byte += MOE_CACHE_LINE)
             moe_prefetch(ahead, byte);
         at.state = state;
+        if (BAND_VECTORS == 1)
+            spread_rows(kind, rows, units, own);
         multiply_band(kind, rows, at, &x, state);
         if (state == last)
             return;
@@ -137,7 +153,8 @@ MOE_INLINE void multiply_bands(packed_kind kind, int rows, const moe_matmul_job 
     UNROLL
     for (int r = 0; r < rows; r++)
         units[r] = job->rows[r];
-    const void *ahead = moe_hint_address(bands->first, PREFETCH_BYTES);
+    const void *ahead = moe_hint_address(bands->first, job->one_stream ? ONE_STREAM_PREFETCH_BYTES
+                                                                       : PREFETCH_BYTES);
     int64_t group = 0, left_in_group = 0;
     for (int64_t first = 0, k = job->matrix->k; first < k; first += MOE_CHUNK) {
         const int64_t inputs = moe_min(k - first, MOE_CHUNK);
@@ -149,13 +166,10 @@ MOE_INLINE void multiply_bands(packed_kind kind, int rows, const moe_matmul_job 
                 load_group(kind.p, bands, group++);
                 left_in_group += job->matrix->groups.inputs;
             }
-            spread_row x[FUSED_ROWS];
+            multiply_step(kind, rows, bands, at, ahead, units);
             UNROLL
-            for (int r = 0; r < rows; r++) {
-                spread(f, units[r], &x[r]);
+            for (int r = 0; r < rows; r++)
                 units[r] += step_inputs(f) / MOE_UNIT;
-            }
-            multiply_step(kind, rows, bands, at, ahead, x);
             ahead = moe_hint_address(ahead, pace_of(kind.p));
         }
     }

@@ -68,6 +68,26 @@ static void load_parameters(const moe_matmul_job *job, int64_t column, int64_t a
 
 /* Few rows */
 
+/* At most FUSED_ROWS, whose `out` is at the first band. */
+static void multiply_some(packed_kernels kernels, const moe_matmul_job *job, int64_t apart,
+                          band_set *bands) {
+    for (int64_t r = 0; r < job->row_count; r++)
+        for (int64_t b = 0; b < bands->count; b++) {
+            UNROLL
+            for (int64_t v = 0; v < BAND_VECTORS; v++)
+                bands->states[b].sums[v][r] = (vf){0};
+        }
+    kernels.multiply(job, bands);
+    for (int64_t r = 0; r < job->row_count; r++) {
+        float *out = job->out + r * job->out_stride;
+        for (int64_t b = 0, count = bands->count; b < count; b++) {
+            UNROLL
+            for (int64_t v = 0; v < BAND_VECTORS; v++)
+                vf_store(out + b * apart + v * LANES, bands->states[b].sums[v][r]);
+        }
+    }
+}
+
 /* Whole bands from that column of the job on, `apart` columns from each other. */
 static void run_bands(packed_kernels kernels, const moe_matmul_job *job, int64_t column,
                       int64_t apart, band_set *bands) {
@@ -77,20 +97,14 @@ static void run_bands(packed_kernels kernels, const moe_matmul_job *job, int64_t
         bands->zeros = moe_zeros_from(job->matrix, job->first + column);
         bands->terms_apart = apart * job->matrix->groups.count;
     }
-    for (int64_t r = 0; r < job->row_count; r++)
-        for (int64_t b = 0; b < bands->count; b++) {
-            UNROLL
-            for (int64_t v = 0; v < BAND_VECTORS; v++)
-                bands->states[b].sums[v][r] = (vf){0};
-        }
-    kernels.multiply(job, bands);
-    for (int64_t r = 0; r < job->row_count; r++) {
-        float *out = job->out + r * job->out_stride + column;
-        for (int64_t b = 0, count = bands->count; b < count; b++) {
-            UNROLL
-            for (int64_t v = 0; v < BAND_VECTORS; v++)
-                vf_store(out + b * apart + v * LANES, bands->states[b].sums[v][r]);
-        }
+    const int64_t passes = moe_ceil_div(job->row_count, FUSED_ROWS);
+    for (int64_t pass = 0; pass < passes; pass++) {
+        const moe_range rows = moe_split(job->row_count, passes, pass);
+        moe_matmul_job some = *job;
+        some.rows += rows.begin;
+        some.row_count = rows.end - rows.begin;
+        some.out += rows.begin * job->out_stride + column;
+        multiply_some(kernels, &some, apart, bands);
     }
 }
 
@@ -101,7 +115,9 @@ static void run_streams(packed_kernels kernels, const moe_matmul_job *job, int64
     /* Streams that are whole half pages apart would crowd two sets of the cache. */
     int64_t band_bytes = data->row_stride * MOE_BAND;
     int64_t length = moe_ceil_div(count, band_bytes % 2048 ? MOST_STREAMS : MOST_STREAMS / 2);
-    if (length * band_bytes % 2048 == 0)
+    if (job->one_stream)
+        length = count;
+    else if (length * band_bytes % 2048 == 0)
         length |= 1;
     bands->bytes_apart = length * MOE_BAND * data->row_stride;
     for (int64_t band = 0; band < length; band++) {
@@ -175,11 +191,17 @@ static void run_panel(packed_kernels kernels, moe_panel_multiplier *multiply,
     }
 }
 
+/* Where decoding is cheap, a few passes beat a panel, in which memory and arithmetic take turns. */
+static int64_t most_fused_rows(const moe_packing *p) {
+    const bool cheap = VECTOR_BYTES == 64 && p->kind <= MOE_CODE_TABLE;
+    return cheap ? 3 * FUSED_ROWS : FUSED_ROWS;
+}
+
 void ISA_NAME(run_packed)(packed_kernels kernels, moe_precision precision,
                           const moe_matmul_job *job) {
     bool fast = precision == MOE_PRECISION_FAST;
     int64_t done = 0;
-    if (fast && job->row_count <= FUSED_ROWS) {
+    if (fast && job->row_count <= most_fused_rows(&moe_packings[job->matrix->packing])) {
         int64_t whole = (job->matrix->n - job->first) / MOE_BAND;
         done = moe_min(moe_ceil_div(job->columns, MOE_BAND), whole) * MOE_BAND;
     }

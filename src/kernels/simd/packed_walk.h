@@ -14,6 +14,7 @@
 
 /* How far ahead of the work the prefetching runs, in each stream. The widest was tuned on Zen 4. */
 #define PREFETCH_BYTES (VECTOR_BYTES == 64 ? 2048 : 512)
+#define ONE_STREAM_PREFETCH_BYTES 6144
 
 /* What goes with a band from its first input to its last. */
 typedef struct band_state {
