@@ -17,6 +17,7 @@ typedef struct moe_delta_step {
     const float *v;             /* [rows] */
     float beta, scale;
     float *out; /* [rows] */
+    bool cold;  /* `from` is not in the cache */
 } moe_delta_step;
 
 typedef struct moe_delta_net_kernels {

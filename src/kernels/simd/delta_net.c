@@ -1,6 +1,9 @@
 /* The gated delta net. A state's columns lie in the lanes, so it is worked on where it lies. */
 #include "kernels/simd/vector.h"
 
+/* For a state that comes from memory. */
+#define PREFETCH_BYTES 6144
+
 MOE_INLINE void convolve_vector(float *out, const float *const *taps, const float *const *inputs,
                                 int64_t width, bool silu, int64_t i, int64_t lanes) {
     vf sum = {0};
@@ -22,11 +25,14 @@ static void convolve(float *out, const float *const *taps, const float *const *i
 }
 
 /* What the decayed rows give for the key. */
-MOE_INLINE void recall(const moe_delta_step *s, int64_t row, float *out) {
+MOE_INLINE void recall(bool cold, const moe_delta_step *s, int64_t row, float *out) {
     const float *from = s->from + row * s->columns;
     vf sums[MOE_STATE_ROWS] = {0};
     for (int64_t i = 0; i < s->columns; i += LANES) {
         const vf key = vf_load(s->k + i) * vf_load(s->decay + i);
+        UNROLL
+        for (int64_t byte = 0; cold && byte < (int64_t)sizeof sums; byte += MOE_CACHE_LINE)
+            moe_prefetch(from + i * MOE_STATE_ROWS, PREFETCH_BYTES + byte);
         UNROLL
         for (int r = 0; r < MOE_STATE_ROWS; r++)
             sums[r] = vf_fma(vf_load(from + r * s->columns + i), key, sums[r]);
@@ -57,7 +63,10 @@ MOE_INLINE void update(const moe_delta_step *s, int64_t row, float *out) {
 static void step(const moe_delta_step *token) {
     const moe_delta_step s = *token;
     for (int64_t row = 0; row < s.rows; row += MOE_STATE_ROWS)
-        recall(&s, row, s.out + row);
+        if (s.cold)
+            recall(true, &s, row, s.out + row);
+        else
+            recall(false, &s, row, s.out + row);
     for (int64_t row = 0; row < s.rows; row += LANES) {
         const int64_t n = s.rows - row;
         const vf missing =

@@ -75,7 +75,7 @@ static void run_slab(const rule_job *job, const slab *s, float *memory) {
                            v,
                            0,
                            args->scale,
-                           out};
+                           .out = out};
     if (!step.from) {
         load_slab(job, s, own);
         step.from = own;
@@ -95,6 +95,7 @@ static void run_slab(const rule_job *job, const slab *s, float *memory) {
         load_decay(job, head, decay);
         if (last && i == steps - 1)
             step.to = last;
+        step.cold = step.from != own;
         job->kernels->delta_net.step(&step);
         step.from = own;
         moe_store_floats(job->kernels, &args->out, value, rows, out);
