@@ -277,6 +277,19 @@ static void a_sequence_has_the_same_bits_alone(moe_context *ctx) {
     }
 }
 
+/* As in llama.cpp's unified cache: four sequences whose keys take turns. */
+static void tokens_that_share_no_key_have_the_same_bits_alone(moe_context *ctx) {
+    moe_attention_args a = gaussian_call(4, 8, 600, 32);
+    a.mask = TENSOR(MOE_F16, 4, 600);
+    for (int64_t i = 0; i < 2400; i++)
+        set(&a.mask, i, i % 4 == i / 600 ? 0 : -INFINITY);
+    const moe_tensor together = result_of(ctx, a);
+    a.q = slice(a.q, 2, 1);
+    a.mask = slice(a.mask, 2, 1);
+    a.out = slice(together, 2, 1);
+    assert_true(same_bits(result_of(ctx, a), a.out));
+}
+
 /* Hosts pad a cache with hidden keys, as far as its longest sequence. */
 static void hidden_keys_at_the_end_change_no_bit(moe_context *ctx) {
     for (int64_t tokens = 1; tokens <= 7; tokens += 6) {
@@ -382,6 +395,7 @@ int main(void) {
         TEST(long_and_wide_caches_keep_the_bounds),
         TEST(a_hidden_key_may_hold_anything),
         TEST_BACKENDS(a_sequence_has_the_same_bits_alone),
+        TEST_BACKENDS(tokens_that_share_no_key_have_the_same_bits_alone),
         TEST_BACKENDS(hidden_keys_at_the_end_change_no_bit),
         TEST_BACKENDS(reads_every_cache_that_is_written),
         TEST(scratch_grows_with_neither_tokens_nor_keys),

@@ -21,7 +21,8 @@
  * Under MOE_PRECISION_EXACT it is 1e-5, for scores of up to 30 or so: they are f32.
  *
  * The bits depend neither on the threads nor on the other sequences. They do depend on how many
- * tokens a sequence brings, since few and many have kernels of their own. */
+ * tokens a sequence brings, and on how many keys those share: few and many have their own kernels.
+ */
 typedef struct moe_attention_args {
     moe_tensor q; /* float [T, Hq, Dk] */
     /* [L, Hkv, d] for one sequence; [>= B, Hkv, L, d] for B; or [pages, P, Hkv, d] with page_table.

@@ -70,9 +70,9 @@ DEFINE_OP(rule, moe_delta_rule);
 
 /* Each number of rows reaches another register tile. */
 static void check_attend(const moe_kernels *kernels, unsigned many) {
-    const int64_t most = many ? (is_timing() ? 512 : 90) : (is_timing() ? 8 : 23);
+    const int64_t most = many ? (is_timing() ? 512 : 90) : (is_timing() ? 8 : 27);
     const int64_t keys = is_timing() ? 2048 : 75, size = is_timing() ? 128 : 64;
-    for (int64_t rows = is_timing() ? most : many ? 24 : 1; rows <= most; rows += many ? 11 : 1)
+    for (int64_t rows = is_timing() ? most : many ? 28 : 1; rows <= most; rows += many ? 11 : 1)
         FOR_EACH_PRECISION(precision) {
             const moe_attention_args a = {gaussian(TENSOR(MOE_F32, 1, rows, size), 2),
                                           gaussian(TENSOR(MOE_F16, keys, 1, size), 1),

@@ -5,7 +5,7 @@
 #include "ops/ops.h"
 
 /* From so many rows for each head of the cache, it pays to put them in the lanes. */
-#define MANY_ROWS 24
+#define MANY_ROWS 28
 
 /* Fewer rows than this are not cut apart. */
 #define FEWEST_ROWS 10
@@ -43,12 +43,36 @@ static int64_t cost_of(const moe_cache *cache, int64_t b) {
                               (cache->shape.key_size + cache->shape.value_size) / 8);
 }
 
+/* A mask may keep several sequences apart in one cache. Then each key is seen by only a few of the
+ * rows, as a sample of the keys shows. Prompts are not asked: blocks skip what they do not see. */
+static bool has_many_rows(const moe_cache *cache, int64_t b) {
+    enum {
+        MOST_TOKENS = 64,
+        KEYS_APART = 61
+    };
+    const moe_sequence *s = &cache->plan->sequences[b];
+    const moe_tensor *mask = &cache->plan->args->mask;
+    if (cache->kernels->attention.many.block_rows == 0 || moe_rows_per_head(cache, b) < MANY_ROWS)
+        return false;
+    if (!moe_present(mask) || s->tokens > MOST_TOKENS)
+        return true;
+    int64_t keys = 0, looks = 0;
+    for (int64_t key = 0; key < s->keys; key += KEYS_APART) {
+        const int64_t before = looks;
+        for (int64_t t = s->first_token; t < s->first_token + s->tokens; t++)
+            looks += moe_load_float(mask->dtype, mask->data,
+                                    t * mask->strides[0] + key * mask->strides[1]) != -INFINITY;
+        keys += looks > before;
+    }
+    return looks * cache->plan->group >= keys * MANY_ROWS;
+}
+
 static cut cut_sequence(const moe_cache *cache, int64_t b, int64_t wanted) {
     const int64_t block_rows = cache->kernels->attention.many.block_rows;
     const int64_t rows = moe_rows_per_head(cache, b), heads = cache->plan->heads;
     if (rows == 0)
         return (cut){0};
-    cut c = {.many = block_rows > 0 && rows >= MANY_ROWS};
+    cut c = {.many = has_many_rows(cache, b)};
     const int64_t chunks = moe_ceil_div(cache->plan->sequences[b].keys, MOE_CHUNK_KEYS);
     c.part_count = moe_clamp(moe_min(MOST_SUMS / (rows * heads), chunks), 1, MOST_PARTS);
     c.row_unit = c.many ? block_rows : 1;
