@@ -79,7 +79,7 @@ static void attend_row(const moe_few_job *job, const float *query, moe_running_s
 
 static void attend_few(const moe_few_job *job) {
     for (int64_t r = 0; r < job->rows; r++)
-        attend_row(job, job->queries + r * job->keys.length, moe_sum_of(job->sums, r));
+        attend_row(job, job->queries + r * MOE_QUERY_STRIDE, moe_sum_of(job->sums, r));
 }
 
 void moe_portable_install_attention(moe_kernels *kernels) {
