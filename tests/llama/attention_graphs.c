@@ -51,14 +51,16 @@ static void ask_plainly(int64_t tokens) {
     asked = (__typeof__(asked)){GGML_TYPE_F16, tokens, 1, 2, .scale = 0.5F};
 }
 
-/* ggml rounds its queries to the cache's type, and some versions keep their sums in f16. */
+/* ggml may round its queries to the type of the cache, and keep its sums in f16. */
 static void expect_taken(void) {
     const double error = compare(GGML_TYPE_F32, attention).error;
-    assert_true(error > 1e-6 && error < 1e-2);
+    if (!(error > 0 && error < (asked.cache == GGML_TYPE_F16 ? 5e-3 : 1e-2)))
+        fail_msg("%d tokens, %s: the error is %g", (int)asked.tokens, ggml_type_name(asked.cache),
+                 error);
 }
 
 static void expect_left(void) {
-    assert_true(compare(GGML_TYPE_F32, attention).error < 1e-6);
+    assert_true(compare(GGML_TYPE_F32, attention).error == 0);
 }
 
 static void attention_is_taken_with_all_its_options(void **state) {

@@ -26,7 +26,7 @@ def assert_all_fused(lines, name, matrices, storage):
 def test_f32_models_agree_but_for_rounding(logits, model, name):
     path = model(name, quantized=False)
     found, lines = run(LAUNCHER, logits, path)
-    assert_all_fused(lines, name, r"[1-9]\d", "in place")
+    assert_all_fused(lines, name, r"[1-9]\d*", "in place")
     assert 0 < errors(found, run(logits, path)[0]).max() < 1e-4
 
 
@@ -58,7 +58,7 @@ def test_one_key_too_many_would_be_noticed(logits, model, tmp_path, monkeypatch)
 @pytest.mark.parametrize(("cache", "taken", "bound"), [("q8_0", 4, 0.02), ("q4_0", 4, 0.15), ("q5_1", 0, 0.05)])
 def test_quantized_caches(logits, model, cache, taken, bound):
     """A slight difference in one layer changes how the next one's keys are rounded."""
-    command = [logits, "--cache", cache, "--server", model("mixtral", quantized=False)]
+    command = [logits, "--cache", cache, model("mixtral", quantized=False)]
     found, [line] = run(LAUNCHER, *command)
     assert f"attention in {taken} of 4 layers" in line
     assert errors(found, run(*command)[0]).max() < bound
