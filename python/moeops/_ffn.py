@@ -143,9 +143,7 @@ def project(
 
 
 @adopting
-def project_each(
-    weights: "Sequence[Weight | Array]", x: A, *, precision: str = "fast"
-) -> list[A]:
+def project_each(weights: "Sequence[Weight | Array]", x: A, *, precision: str = "fast") -> list[A]:
     """Returns `project(weight, x)` for each of up to eight weights, such as Q, K and V.
 
     Each weight has one expert, and `x` is [T, K]. It is encoded once for them all.

@@ -55,7 +55,9 @@ def test_one_key_too_many_would_be_noticed(logits, model, tmp_path, monkeypatch)
     assert errors(found, wanted).max() > 10 * 3e-3
 
 
-@pytest.mark.parametrize(("cache", "taken", "bound"), [("q8_0", 4, 0.02), ("q4_0", 4, 0.15), ("q5_1", 0, 0.05)])
+@pytest.mark.parametrize(
+    ("cache", "taken", "bound"), [("q8_0", 4, 0.02), ("q4_0", 4, 0.15), ("q5_1", 0, 0.05)]
+)
 def test_quantized_caches(logits, model, cache, taken, bound):
     """A slight difference in one layer changes how the next one's keys are rounded."""
     command = [logits, "--cache", cache, model("mixtral", quantized=False)]

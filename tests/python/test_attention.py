@@ -81,7 +81,10 @@ def test_the_kv_op_serves_for_queries():
 
 @both_libraries
 def test_project_each(array):
-    weights = [array([[1, 2]], "float32"), moeops.Weight("dense", array([[0, 1], [1, 0]], "float16"))]
+    weights = [
+        array([[1, 2]], "float32"),
+        moeops.Weight("dense", array([[0, 1], [1, 0]], "float16")),
+    ]
     x = array([[3, 4]], "float32")
     assert [out.tolist() for out in moeops.project_each(weights, x)] == [[[11]], [[4, 3]]]
     with refused("ARGUMENT", r"len\(weights\) is 10, but must be from 1 to 8"):
@@ -104,7 +107,13 @@ def test_the_delta_rule(tiled):
     gate, beta, state = -randn(2, 9, 4).abs(), randn(2, 9, 4).sigmoid(), randn(2, 4, 24, 32)
     heads = [0, 1, 0, 1] if tiled else [0, 0, 1, 1]
     wanted, last = modeling_qwen3_next.torch_recurrent_gated_delta_rule(
-        q[:, :, heads], k[:, :, heads], v, gate, beta, initial_state=state.mT, output_final_state=True
+        q[:, :, heads],
+        k[:, :, heads],
+        v,
+        gate,
+        beta,
+        initial_state=state.mT,
+        output_final_state=True,
     )
     out, state = moeops.delta_rule(q, k, v, gate, beta, state, tiled_heads=tiled)
     assert error(out, wanted) < 1e-5
