@@ -220,6 +220,41 @@ static void a_sink_token_costs_no_precision(void) {
     }
 }
 
+/* A tile weighs 64 e^-21 = 5e-8 of the first key, which is too little for f32 to add to it. Only
+ * every 64th page is there, so all go to one part. Their weight is `rest`, and their value -1. */
+static void light_keys_count_after_a_heavy_one(void) {
+    const int64_t pages = 100, rows = 256;
+    const double rest = (double)(pages * rows - 1) * exp(-21), wanted = (1.5 - rest) / (1 + rest);
+    moe_attention_args a = {.k = filled(TENSOR(MOE_F32, 2, rows, 1, 1), VALUES(0)),
+                            .v = filled(TENSOR(MOE_F32, 2, rows, 1, 1), VALUES(-1)),
+                            .precision = MOE_PRECISION_EXACT,
+                            .key_counts = filled(TENSOR(MOE_I32, 1), VALUES(100 * 64 * 256)),
+                            .page_table = TENSOR(MOE_I32, 1, pages * 64),
+                            .cache_mode = MOE_CACHE_PAGED};
+    set(&a.k, 0, 21);
+    set(&a.v, 0, 1.5);
+    for (int64_t i = 0; i < pages * 64; i++)
+        set(&a.page_table, i, i % 64 ? -1 : i > 0);
+    FOR_EACH_TUNED_BACKEND(ctx) {
+        for (int64_t heads = 1; heads <= 28; heads += 27) {
+            a.q = filled(TENSOR(MOE_F32, 1, heads, 1), VALUES(1));
+            a.out = filled(TENSOR(MOE_F32, 1, heads, 1), 1, &wanted);
+            assert_true(close_to(result_of(ctx, a), a.out, 2e-6));
+        }
+    }
+}
+
+/* Beside four huge channels, the rest of a key are all alike, and would all round the same way. */
+static void like_channels_do_not_err_alike(void) {
+    moe_attention_args a = gaussian_call(4, 8, 200, 128);
+    const moe_tensor levels = uniform(TENSOR(MOE_F32, 200), 0.9, 1.1);
+    for (int64_t i = 0; i < moe_element_count(&a.k); i++)
+        set(&a.k, i, i % 128 < 4 ? 100 : get(&levels, i / 128));
+    for (int64_t i = 0; i < moe_element_count(&a.q); i++)
+        set(&a.q, i, i % 128 < 4 ? 0 : 0.95);
+    assert_within_bounds(a, false);
+}
+
 /* More than 64 chunks, so that the parts get a second turn; and the largest heads in use. */
 static void long_and_wide_caches_keep_the_bounds(void) {
     assert_within_bounds(gaussian_call(1, 2, 17000, 4), true);
@@ -301,6 +336,24 @@ static void hidden_keys_at_the_end_change_no_bit(moe_context *ctx) {
         a.k.shape[0] = a.v.shape[0] = a.mask.shape[1] = 200;
         assert_true(same_bits(result_of(ctx, a), padded));
     }
+}
+
+/* Each page is seen by half the tokens, but the mask hides nothing of the missing pages. */
+static void missing_pages_at_the_end_change_no_bit(moe_context *ctx) {
+    moe_attention_args a = gaussian_call(8, 4, 128, 32);
+    a.k = RESHAPED(a.k, 2, 64, 1, 32);
+    a.v = RESHAPED(a.v, 2, 64, 1, 32);
+    a.cache_mode = MOE_CACHE_PAGED;
+    a.page_table = TENSOR(MOE_I32, 1, 40);
+    a.mask = TENSOR(MOE_F16, 8, 2560);
+    for (int64_t i = 0; i < 40; i++)
+        set(&a.page_table, i, i < 2 ? (double)i : -1);
+    for (int64_t i = 0; i < moe_element_count(&a.mask); i++)
+        set(&a.mask, i, i % 2560 / 64 == i / 2560 % 2 ? -INFINITY : 0);
+    a.key_counts = filled(TENSOR(MOE_I32, 1), VALUES(2560));
+    const moe_tensor padded = result_of(ctx, a);
+    set(&a.key_counts, 0, 128);
+    assert_true(same_bits(result_of(ctx, a), padded));
 }
 
 static moe_tensor cache_for(moe_cache_mode mode, moe_dtype dtype, int64_t length) {
@@ -392,11 +445,14 @@ int main(void) {
         TEST_BACKENDS(sequences_have_their_own_pages),
         TEST(huge_key_channels_cost_no_precision),
         TEST(a_sink_token_costs_no_precision),
+        TEST(light_keys_count_after_a_heavy_one),
+        TEST(like_channels_do_not_err_alike),
         TEST(long_and_wide_caches_keep_the_bounds),
         TEST(a_hidden_key_may_hold_anything),
         TEST_BACKENDS(a_sequence_has_the_same_bits_alone),
         TEST_BACKENDS(tokens_that_share_no_key_have_the_same_bits_alone),
         TEST_BACKENDS(hidden_keys_at_the_end_change_no_bit),
+        TEST_BACKENDS(missing_pages_at_the_end_change_no_bit),
         TEST_BACKENDS(reads_every_cache_that_is_written),
         TEST(scratch_grows_with_neither_tokens_nor_keys),
         TEST_BACKENDS(takes_empty_axes),

@@ -114,6 +114,7 @@ static void share_rotation(moe_projection *weights, int32_t count) {
 moe_status moe_project_each(moe_context *ctx, const moe_project_each_args *args) {
     moe_call call;
     moe_projection weights[MOE_MAX_PROJECTIONS];
+    weights[0] = (moe_projection){0};
     if (moe_call_begin(&call, ctx, __func__, args) && check_each(&call, args, weights) &&
         args->x.shape[0] > 0) {
         share_rotation(weights, args->count);

@@ -56,8 +56,9 @@ typedef struct moe_rows_ahead {
 /* What a row has gathered. A key's weight is e^(score - top), and `total` is the sum of those.
  * While that is 0, the rest means nothing. */
 typedef struct moe_running_sum {
-    float top, total;
-    _Alignas(MOE_CACHE_LINE) float values[]; /* weighted, and padded */
+    float top;
+    double total;
+    _Alignas(MOE_CACHE_LINE) float values[]; /* weighted: moe_sum_length of them */
 } moe_running_sum;
 
 typedef struct moe_row_sums {
@@ -72,7 +73,14 @@ static inline moe_running_sum *moe_sum_of(moe_row_sums sums, int64_t row) {
 typedef struct moe_head_shape {
     int64_t key_size, value_size; /* padded */
     float scale, softcap;
+    bool exact;
 } moe_head_shape;
+
+/* Once a sum holds a heavy key, rounding would drop each later tile. So exact sums are compensated:
+ * after the values comes what each has lost so far. */
+static inline int64_t moe_sum_length(const moe_head_shape *shape) {
+    return shape->value_size * (shape->exact ? 2 : 1);
+}
 
 /* Rows of one token, and from 1 to MOE_KEY_TILE keys that it sees. */
 typedef struct moe_few_job {
@@ -104,15 +112,14 @@ typedef struct moe_query_block {
     bool started;    /* It has seen a key. */
     float *queries;  /* [key_size][] */
     int32_t *pairs;  /* [key_size / 2][], in int16 */
-    float *values;   /* [value_size][] */
+    float *values;   /* [moe_sum_length][] */
     float most_norm; /* of the queries */
     _Alignas(MOE_CACHE_LINE) float norms[MOE_MOST_BLOCK_ROWS];
-    float tops[MOE_MOST_BLOCK_ROWS], totals[MOE_MOST_BLOCK_ROWS];
+    float tops[MOE_MOST_BLOCK_ROWS], totals[MOE_MOST_BLOCK_ROWS], lost[MOE_MOST_BLOCK_ROWS];
 } moe_query_block;
 
 typedef struct moe_many_job {
     const moe_head_shape *shape;
-    bool rounds; /* to int16, where that is precise enough */
     moe_key_tile *tile;
     moe_query_block *block;
     moe_key_set seen; /* by any of the block's rows; not empty */

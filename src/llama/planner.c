@@ -93,18 +93,18 @@ static moe_status run_copy(const step *s) {
     return moe_convert(s->workshop->ctx, &args);
 }
 
-early_result take_early(plan *p, int first, int index, bool waits) {
-    early_result r = {p->originals[index], waits, 0};
+early_result take_early(plan *p, int index, int last, bool waits) {
+    early_result r = {p->originals[last], waits, 0};
     if (!waits) {
-        skip(p, index);
+        skip(p, last);
         return r;
     }
-    r.offset = first > p->waiting_until ? 0 : p->waiting_bytes;
+    r.offset = index > p->waiting_until ? 0 : p->waiting_bytes;
     p->waiting_bytes = r.offset + (p->host->gg.nbytes(r.node) + 63) / 64 * 64;
     if (p->most_waiting_bytes < p->waiting_bytes)
         p->most_waiting_bytes = p->waiting_bytes;
-    if (p->waiting_until < index)
-        p->waiting_until = index;
-    replace(p, index, run_copy)->copied = r;
+    if (p->waiting_until < last)
+        p->waiting_until = last;
+    replace(p, last, run_copy)->copied = r;
     return r;
 }

@@ -60,8 +60,8 @@ bool overlap(const host *h, const gg_tensor *a, const gg_tensor *b);
 bool is_written(const plan *p, const gg_tensor *t, int first, int end);
 bool is_touched(const plan *p, const gg_tensor *t, int first, int end);
 
-/* For a contiguous F32 result that the step at `first` works out. The node at `index` is skipped,
+/* For a contiguous F32 result that the step at `index` works out. The node at `last` is skipped,
  * or becomes the copy. */
-early_result take_early(plan *p, int first, int index, bool waits);
+early_result take_early(plan *p, int index, int last, bool waits);
 
 #endif

@@ -159,7 +159,7 @@ static void a_sort_is_cut_short_only_if_the_rest_is_unread(void **state) {
 
 /* Where the convolution's result lies in its input, in floats; -1: apart. */
 static int64_t result_offset;
-static bool window_is_read;
+static bool window_is_read, cache_is_read;
 
 /* Returns the result, and after it the cache. */
 static tensor *convolution(scene *s) {
@@ -172,25 +172,94 @@ static tensor *convolution(scene *s) {
     tensor *window = s->inner = ggml_concat(s->arena, state, ggml_transpose(s->arena, x), 0);
     tensor *last = ggml_view_3d(s->arena, window, past, HIDDEN, 2, window->nb[1], window->nb[2],
                                 TOKENS * sizeof(float));
+    tensor *old = ggml_sum(s->arena, cache);
+    ggml_build_forward_expand(s->graph, window);
+    if (cache_is_read)
+        ggml_build_forward_expand(s->graph, old);
     ggml_build_forward_expand(s->graph, ggml_cpy(s->arena, last, cache));
     tensor *weight = ggml_view_2d(s->arena, s->w->dense, past + 1, HIDDEN, 4 * sizeof(float), 0);
     tensor *result = ggml_silu(s->arena, ggml_ssm_conv(s->arena, window, weight));
     if (result_offset >= 0)
         result->data = (float *)memory->data + result_offset;
-    if (window_is_read)
-        result = ggml_add(s->arena, result, ggml_sum(s->arena, window));
+    if (window_is_read || cache_is_read)
+        result = ggml_add(s->arena, result, cache_is_read ? old : ggml_sum(s->arena, window));
     return ggml_concat(s->arena, result, ggml_reshape_3d(s->arena, cache, HIDDEN, past, 2), 1);
 }
 
 static void a_convolution_may_overwrite_its_input(void **state) {
     (void)state;
     static const int64_t offsets[] = {-1, 0, 40};
-    for (int i = 0; i < 4; i++) {
+    for (int i = 0; i < 5; i++) {
         result_offset = offsets[i % 3];
         window_is_read = i == 3;
+        cache_is_read = i == 4;
         const outcome o = compare(GGML_TYPE_F32, convolution);
         assert_true(o.error < 1e-5);
-        assert_int_equal(o.fused, !window_is_read);
+        assert_int_equal(o.fused, i < 3);
+    }
+}
+
+/* What else a graph does with the states. */
+static enum twist {
+    NO_TWIST,
+    GATE_PER_COLUMN,
+    CACHE_READ_BEFORE_SAVING,
+    CACHE_CHANGED_AFTER_FETCHING,
+    NEW_STATE_READ,
+    OLD_STATE_READ,
+    ROWS_SWAPPED,
+    SNAPSHOTS,
+    TWISTS
+} twist;
+
+/* Older versions take the snapshots from the state's shape, and newer ones as a last argument. */
+static tensor *delta_net(scene *s, tensor *const *in, tensor *rows, int64_t size) {
+    typedef tensor *newer(struct ggml_context *, tensor *, tensor *, tensor *, tensor *, tensor *,
+                          tensor *, int64_t);
+    const int64_t snapshots = twist == SNAPSHOTS ? 2 : 1;
+    tensor *state = ggml_reshape_4d(s->arena, rows, size, size, 2, 2);
+    if (!_Generic(&ggml_gated_delta_net, newer * : true, default : false))
+        state = snapshots == 1 ? ggml_reshape_3d(s->arena, rows, rows->ne[0], 1, 2)
+                               : random_tensor(s, GGML_TYPE_F32, rows->ne[0], snapshots, 2, 1);
+    void (*volatile function)(void) = (void (*)(void))ggml_gated_delta_net;
+    return ((newer *)function)(s->arena, in[0], in[1], in[2], in[3], in[4], state, snapshots);
+}
+
+/* Two sequences of two heads. Returns the results, and after them the cache. */
+static tensor *delta_rule(scene *s) {
+    const int64_t size = 8, length = 2 * size * size, results = 4 * size * TOKENS;
+    tensor *in[5], *cache = random_tensor(s, GGML_TYPE_F32, length, 2, 1, 1), *extra = NULL;
+    for (int i = 0; i < 5; i++)
+        in[i] = random_tensor(s, GGML_TYPE_F32, i < 3 + (twist == GATE_PER_COLUMN) ? size : 1, 2,
+                              TOKENS, 2);
+    tensor *ids = ggml_new_tensor_1d(s->arena, GGML_TYPE_I32, 2);
+    ggml_set_input(ids);
+    for (int i = 0; i < 2; i++)
+        ((int32_t *)ids->data)[i] = i ^ (twist == ROWS_SWAPPED);
+    tensor *rows = s->inner = ggml_get_rows(s->arena, cache, ids);
+    ggml_build_forward_expand(s->graph, rows);
+    if (twist == CACHE_CHANGED_AFTER_FETCHING)
+        ggml_build_forward_expand(s->graph, ggml_scale_inplace(s->arena, cache, 3));
+    tensor *both = delta_net(s, in, rows, size);
+    tensor *tail = ggml_view_2d(s->arena, both, length, 2, (size_t)length * sizeof(float),
+                                (size_t)results * sizeof(float));
+    ggml_build_forward_expand(s->graph, both);
+    if (twist == CACHE_READ_BEFORE_SAVING)
+        ggml_build_forward_expand(s->graph, extra = ggml_sum(s->arena, cache));
+    ggml_build_forward_expand(s->graph, ggml_cpy(s->arena, tail, cache));
+    if (twist == NEW_STATE_READ || twist == OLD_STATE_READ)
+        extra = ggml_sum(s->arena, twist == NEW_STATE_READ ? tail : rows);
+    tensor *all = ggml_concat(s->arena, ggml_view_1d(s->arena, both, results, 0),
+                              ggml_view_1d(s->arena, cache, 2 * length, 0), 0);
+    return extra ? ggml_add(s->arena, all, extra) : all;
+}
+
+static void a_state_stays_in_its_cache_only_if_nothing_can_tell(void **state) {
+    (void)state;
+    for (twist = NO_TWIST; twist < TWISTS; twist++) {
+        const outcome o = compare(GGML_TYPE_F32, delta_rule);
+        if (!(o.error < 1e-5) || o.fused != (twist <= GATE_PER_COLUMN))
+            fail_msg("twist %d: the error is %g, and fused is %d", twist, o.error, o.fused);
     }
 }
 
@@ -201,6 +270,7 @@ int main(void) {
         cmocka_unit_test(products_are_joined_safely),
         cmocka_unit_test(a_sort_is_cut_short_only_if_the_rest_is_unread),
         cmocka_unit_test(a_convolution_may_overwrite_its_input),
+        cmocka_unit_test(a_state_stays_in_its_cache_only_if_nothing_can_tell),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

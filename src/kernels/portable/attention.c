@@ -59,7 +59,7 @@ static void attend_row(const moe_few_job *job, const float *query, moe_running_s
     const moe_cache_rows *values = &job->values;
     if (sum->total == 0) {
         sum->top = -FLT_MAX;
-        memset(sum->values, 0, (size_t)values->length * sizeof(float));
+        memset(sum->values, 0, (size_t)moe_sum_length(job->shape) * sizeof(float));
     }
     float weights[MOE_KEY_TILE], top = sum->top, total = 0;
     for (int64_t j = 0; j < values->count; j++)
@@ -73,7 +73,11 @@ static void attend_row(const moe_few_job *job, const float *query, moe_running_s
         float added = 0;
         for (int64_t j = 0; j < values->count; j++)
             added += weights[j] * channel_of(values->type, values->starts[j] + values->offset, i);
-        sum->values[i] = sum->values[i] * keep + added;
+        float *lost = job->shape->exact ? &sum->values[values->length + i] : &(float){0};
+        const float kept = sum->values[i] * keep;
+        added += *lost * keep;
+        sum->values[i] = kept + added;
+        *lost = added - (sum->values[i] - kept);
     }
 }
 

@@ -58,6 +58,8 @@ static bool has_many_rows(const moe_cache *cache, int64_t b) {
         return true;
     int64_t keys = 0, looks = 0;
     for (int64_t key = 0; key < s->keys; key += KEYS_APART) {
+        if (s->pages && s->pages[key / cache->plan->k.rows.shape[1]] < 0)
+            continue;
         const int64_t before = looks;
         for (int64_t t = s->first_token; t < s->first_token + s->tokens; t++)
             looks += moe_load_float(mask->dtype, mask->data,

@@ -59,7 +59,7 @@ bool moe_cache_init(moe_cache *cache, moe_call *call, const moe_attention_plan *
     cache->plan = plan;
     cache->shape = (moe_head_shape){moe_round_up(args->q.shape[2], MOE_HEAD_UNIT),
                                     moe_round_up(plan->v.length, MOE_HEAD_UNIT), (float)plan->scale,
-                                    args->softcap};
+                                    args->softcap, args->precision == MOE_PRECISION_EXACT};
     if (!init_reader(call, plan, &plan->k, &cache->k) ||
         !init_reader(call, plan, &plan->v, &cache->v))
         return false;

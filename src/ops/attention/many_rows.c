@@ -12,7 +12,7 @@ static layout lay_out(const moe_cache *cache, int64_t rows) {
     const int64_t keys = cache->shape.key_size, values = cache->shape.value_size;
     const int64_t block_rows = cache->kernels->attention.many.block_rows;
     const int64_t tile = MOE_KEY_TILE * sizeof(float), blocks = moe_ceil_div(rows, block_rows);
-    const int64_t column = blocks * block_rows * (int64_t)sizeof(float);
+    const int64_t channel_size = blocks * block_rows * (int64_t)sizeof(float);
     layout l = {0};
     l.keys = moe_reserve(&l.bytes, moe_tile_stride(keys), tile);
     l.values = moe_reserve(&l.bytes, moe_tile_stride(values), tile);
@@ -21,9 +21,9 @@ static layout lay_out(const moe_cache *cache, int64_t rows) {
     l.rows = moe_reserve(&l.bytes, block_rows,
                          moe_max(moe_max(keys, MOE_KEY_TILE) * 4, moe_sum_bytes(cache)));
     l.blocks = moe_reserve(&l.bytes, blocks, sizeof(moe_query_block));
-    l.queries = moe_reserve(&l.bytes, keys, column);
-    l.pairs = moe_reserve(&l.bytes, keys / 2, column);
-    l.sums = moe_reserve(&l.bytes, values, column);
+    l.queries = moe_reserve(&l.bytes, keys, channel_size);
+    l.pairs = moe_reserve(&l.bytes, keys / 2, channel_size);
+    l.sums = moe_reserve(&l.bytes, moe_sum_length(&cache->shape), channel_size);
     return l;
 }
 
@@ -56,7 +56,7 @@ static void begin_blocks(worker *w, const layout *l) {
         block->rows = rows.end - rows.begin;
         block->queries = (float *)(scratch + l->queries) + b * each * shape->key_size;
         block->pairs = (int32_t *)(scratch + l->pairs) + b * each * shape->key_size / 2;
-        block->values = (float *)(scratch + l->sums) + b * each * shape->value_size;
+        block->values = (float *)(scratch + l->sums) + b * each * moe_sum_length(shape);
         moe_load_queries(w->task, w->task->heads.begin, rows, w->rows, shape->key_size);
         memset(w->rows + block->rows * shape->key_size, 0,
                (size_t)((each - block->rows) * shape->key_size) * sizeof(float));
@@ -137,8 +137,7 @@ void moe_attend_many_rows(const moe_attention_task *task) {
     worker w;
     w.task = task;
     w.kernels = &cache->kernels->attention.many;
-    w.job = (moe_many_job){&cache->shape, cache->plan->args->precision == MOE_PRECISION_FAST,
-                           .tile = &tile};
+    w.job = (moe_many_job){&cache->shape, .tile = &tile};
     w.blocks = (moe_query_block *)(task->scratch + l.blocks);
     w.block_count = moe_ceil_div(rows, w.kernels->block_rows);
     w.rows = (float *)(task->scratch + l.rows);

@@ -46,7 +46,7 @@ void moe_finish_row(const moe_attention_task *task, int64_t head, int64_t row, m
     for (int64_t p = 0; p < task->part_count; p++) {
         moe_running_sum *part = moe_sum_of(parts, p);
         if (part->total != 0) /* From here on, its top is its weight. */
-            total += part->total * (part->top = weight_under(top, part->top));
+            total += (float)part->total * (part->top = weight_under(top, part->top));
     }
     _Alignas(MOE_CACHE_LINE) float result[MOE_MAX_HEAD_SIZE];
     memset(result, 0, (size_t)size * sizeof *result);

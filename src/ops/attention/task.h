@@ -10,7 +10,7 @@
 #include "core/scratch.h"
 #include "ops/attention/cache.h"
 
-#define MOE_CHUNK_KEYS (4 * MOE_KEY_TILE)
+#define MOE_CHUNK_KEYS ((int64_t)4 * MOE_KEY_TILE)
 
 /* In all of a task's heads together. */
 #define MOE_MOST_TASK_ROWS 512
@@ -29,7 +29,8 @@ typedef struct moe_attention_task {
 } moe_attention_task;
 
 static inline int64_t moe_sum_bytes(const moe_cache *cache) {
-    return (int64_t)sizeof(moe_running_sum) + cache->shape.value_size * (int64_t)sizeof(float);
+    return (int64_t)sizeof(moe_running_sum) +
+           moe_sum_length(&cache->shape) * (int64_t)sizeof(float);
 }
 
 static inline int64_t moe_rows_per_head(const moe_cache *cache, int64_t sequence) {

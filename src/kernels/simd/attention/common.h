@@ -36,6 +36,13 @@ MOE_INLINE void load_channels(moe_cache_type type, const char *row, uint64_t fir
     }
 }
 
+MOE_INLINE void add_compensated(vf *sum, vf *lost, vf added) {
+    const vf before = *sum;
+    added += *lost;
+    *sum = before + added;
+    *lost = added - (*sum - before);
+}
+
 /* Goes through some rows a cache line at a time. */
 typedef struct prefetcher {
     uintptr_t next, end;

@@ -7,6 +7,7 @@ typedef struct row_tile {
     const float *queries;
     moe_row_sums sums;
     int64_t rows; /* If it is odd, one more is worked out, and dropped. */
+    bool exact;
     vf scores[FEW_QUERY_ROWS][MOE_KEY_TILE / LANES];
     float keep[FEW_QUERY_ROWS]; /* what the sums so far are multiplied by */
     prefetcher keys_ahead, values_ahead;
@@ -64,7 +65,7 @@ static void soften(const moe_few_job *job, row_tile *t, int64_t r) {
     const float softcap = job->shape->softcap;
     if (sum->total == 0) {
         sum->top = -FLT_MAX;
-        memset(sum->values, 0, (size_t)job->values.length * sizeof(float));
+        memset(sum->values, 0, (size_t)moe_sum_length(job->shape) * sizeof(float));
     }
     vf *scores = t->scores[r], top = vf_set(sum->top), total = {0};
     for (int64_t v = 0; v < vectors; v++) {
@@ -107,9 +108,16 @@ MOE_INLINE void add_values(moe_cache_type type, int rows, const moe_cache_rows *
         for (int r = 0; r < rows; r++) {
             if (r == rows - 1 && r == t->rows)
                 break;
-            vf *to = (vf *)(moe_sum_of(t->sums, r)->values + i);
-            to[0] = vf_fma(to[0], vf_set(t->keep[r]), sums[r][0]);
-            to[1] = vf_fma(to[1], vf_set(t->keep[r]), sums[r][1]);
+            vf *to = (vf *)(moe_sum_of(t->sums, r)->values + i), *lost = to + length / LANES;
+            UNROLL
+            for (int v = 0; v < 2; v++)
+                if (t->exact) {
+                    to[v] *= t->keep[r];
+                    lost[v] *= t->keep[r];
+                    add_compensated(to + v, lost + v, sums[r][v]);
+                } else {
+                    to[v] = vf_fma(to[v], vf_set(t->keep[r]), sums[r][v]);
+                }
         }
     }
     t->values_ahead = ahead;
@@ -142,6 +150,7 @@ __attribute__((noinline)) static void multiply_values(const moe_cache_rows *valu
 static void attend_few(const moe_few_job *job) {
     const int64_t tiles = moe_ceil_div(job->rows, FEW_QUERY_ROWS);
     row_tile t;
+    t.exact = job->shape->exact;
     moe_rows_ahead keys_ahead = job->keys_ahead, values_ahead = job->values_ahead;
     t.keys_ahead = (prefetcher){.rows = &keys_ahead};
     t.values_ahead = (prefetcher){.rows = &values_ahead};

@@ -2,14 +2,14 @@
  *
  * Where an ISA multiplies pairs of int16, that doubles the products of an instruction. A query and
  * a key are scaled to one length, so that their product cannot overflow. The error of a score is
- * then about 1.3e-5 of |q| |k| scale. Where that is too much, as when a few channels are huge, the
+ * then about 1.6e-5 of |q| |k| scale. Where that is too much, as when a few channels are huge, the
  * tile's scores are f32. A value is scaled by its peak, which moves into its weight, so that a key
  * with a large weight and a tiny value costs the others no bits. */
 #include "kernels/simd/attention/common.h"
 
 #define BLOCK_ROWS (QUERY_VECTORS * LANES)
 
-/* Rounding may add up to 16 to the norm. */
+/* Rounding may add up to 32 to the norm. */
 #define NORM_STEPS 32700.0F
 #define MOST_ROUNDED_SCORE 200
 
@@ -28,7 +28,7 @@
 #define MOST_ITEMS 8
 
 #ifdef HAS_INT16_DOT
-#define ROUNDS(job) ((job)->rounds)
+#define ROUNDS(job) (!(job)->shape->exact)
 #else
 #define ROUNDS(job) false
 #define vi_dot_int16(sum, a, b) (sum)
@@ -40,6 +40,17 @@ typedef vf lanes[QUERY_VECTORS];
 MOE_INLINE vf pair_of(vf low, vf low_factor, vf high, vf high_factor) {
     return (vf)vu_join((vu)vf_fma(low, low_factor, vf_set(ROUNDER)),
                        (vu)vf_fma(high, high_factor, vf_set(ROUNDER)) << 16);
+}
+
+/* Each word of a query or a key is rounded at its own point, from -1/2 to 1/2. Otherwise channels
+ * of like size would err alike, and their errors would add up in a score. */
+MOE_INLINE vf dither_of(vi words) {
+    return vf_from_int((vi)((vu)words * 0x9E3779B9U)) * 0x1p-32F;
+}
+
+MOE_INLINE vf dithered_pair(vf low, vf high, vf factor, vf dither) {
+    return (vf)vu_join((vu)(vf_fma(low, factor, dither) + ROUNDER),
+                       (vu)(vf_fma(high, factor, -dither) + ROUNDER) << 16);
 }
 
 /* Never 0, and infinite if the squares overflow. */
@@ -67,8 +78,8 @@ static void round_queries(moe_query_block *block, int64_t size) {
         }
         const vf factor = NORM_STEPS / ((vf *)block->norms)[v];
         for (int64_t i = 0; i < size / 2; i++)
-            ((lanes *)block->pairs)[i][v] =
-                pair_of(queries[i][v], factor, queries[size / 2 + i][v], factor);
+            ((lanes *)block->pairs)[i][v] = dithered_pair(queries[i][v], queries[size / 2 + i][v],
+                                                          factor, dither_of(vi_set((int32_t)i)));
     }
 }
 
@@ -90,6 +101,9 @@ static void begin(const moe_many_job *job, const float *queries) {
 
 static void round_keys(moe_key_tile *tile, int64_t size) {
     const int64_t half = size / 2 / LANES;
+    vf dither[MOE_MAX_HEAD_SIZE / 2 / LANES];
+    for (int64_t i = 0; i < half; i++)
+        dither[i] = dither_of(vi_lane_numbers() + (int32_t)(i * LANES));
     for (int64_t j = 0; j < MOE_KEY_TILE; j++) {
         const vf *key = (const vf *)(tile->keys + j * moe_tile_stride(size));
         vf low = {0}, high = {0};
@@ -104,7 +118,7 @@ static void round_keys(moe_key_tile *tile, int64_t size) {
         vf *to = (vf *)(tile->key_pairs + j * moe_tile_stride(size / 2));
         const vf factor = vf_set(NORM_STEPS / tile->key_norms[j]);
         for (int64_t i = 0; i < half; i++)
-            to[i] = pair_of(key[i], factor, key[half + i], factor);
+            to[i] = dithered_pair(key[i], key[half + i], factor, dither[i]);
     }
 }
 
@@ -242,8 +256,12 @@ MOE_INLINE void multiply_values(bool rounded, int vectors, const moe_many_job *j
         for (int i = 0; i < items * vectors; i++) {
             vf *value = &to[channel + i / vectors][i % vectors];
             const vf sum = sums[i / vectors][i % vectors];
-            *value =
-                rounded ? vf_fma(vf_from_int((vi)sum), w->step[i % vectors], *value) : *value + sum;
+            if (rounded)
+                *value = vf_fma(vf_from_int((vi)sum), w->step[i % vectors], *value);
+            else if (job->shape->exact)
+                add_compensated(value, value + size * QUERY_VECTORS, sum);
+            else
+                *value += sum;
         }
     }
 }
@@ -305,7 +323,8 @@ static vf raise_top(const moe_many_job *job, int64_t v, vf largest) {
         const vf next = vf_select(rises, largest, *top), keep = weight_of(*top - next, false);
         *top = next;
         ((vf *)block->totals)[v] *= keep;
-        for (int64_t i = 0, size = job->shape->value_size; i < size; i++)
+        ((vf *)block->lost)[v] *= keep;
+        for (int64_t i = 0, size = moe_sum_length(job->shape); i < size; i++)
             ((lanes *)block->values)[i][v] *= keep;
     }
     return *top;
@@ -324,7 +343,7 @@ MOE_INLINE void soften(bool rounded, const moe_many_job *job, tile_work *w, int6
         }
         w->scores[j][v] = weight;
     }
-    ((vf *)job->block->totals)[v] += total;
+    add_compensated((vf *)job->block->totals + v, (vf *)job->block->lost + v, total);
     if (!rounded)
         return;
     const vf step = vf_max(most * (1 / WEIGHT_STEPS), sum * (1 / TOTAL_STEPS)), factor = 1 / step;
@@ -342,9 +361,10 @@ static bool may_round_scores(const moe_many_job *job) {
     return !(job->seen & ~fitting);
 }
 
-static void start(moe_query_block *block, int64_t value_size) {
+static void start(moe_query_block *block, int64_t length) {
     block->started = true;
-    memset(block->values, 0, (size_t)value_size * sizeof(lanes));
+    memset(block->values, 0, (size_t)length * sizeof(lanes));
+    memset(block->lost, 0, sizeof block->lost);
     memset(block->totals, 0, sizeof block->totals);
     for (int64_t v = 0; v < QUERY_VECTORS; v++)
         ((vf *)block->tops)[v] = vf_set(-FLT_MAX);
@@ -352,10 +372,10 @@ static void start(moe_query_block *block, int64_t value_size) {
 
 static void attend(const moe_many_job *job) {
     tile_work w;
-    w.first = __builtin_ctzll(job->seen) / MOST_ITEMS * MOST_ITEMS;
+    w.first = (int64_t)__builtin_ctzll(job->seen) / MOST_ITEMS * MOST_ITEMS;
     w.end = moe_round_up(MOE_KEY_TILE - __builtin_clzll(job->seen), MOST_ITEMS);
     if (!job->block->started)
-        start(job->block, job->shape->value_size);
+        start(job->block, moe_sum_length(job->shape));
     const bool rounds_scores = ROUNDS(job) && may_round_scores(job);
     if (rounds_scores)
         multiply_any(false, true, job, &w);
