@@ -184,22 +184,15 @@ static void broadcasts_the_same_on_every_run(void) {
     }
 }
 
-/* The mask lies in the second half of `out`, whose gaps hide that. Only its first flag is true when
- * it is counted, but writing the first half of `out` sets the rest. The one row of values ends at a
- * guard page. */
-static void stays_within_values_if_out_overwrites_the_mask(moe_context *ctx) {
-    const int64_t widths[] = {1, 3, MOE_MASK_LONG_ROW}, rows = 3 * (int64_t)MOE_MASK_CHUNK;
-    for (int i = 0; i < MOE_COUNT_OF(widths); i++) {
-        int64_t width = widths[i], pitch = width + 1, lead = rows / 2 * pitch;
-        uint8_t *memory = test_memory((size_t)(rows * pitch + lead));
-        memory[0] = 1;
-        moe_tensor mask = {memory, MOE_U8, 2, {rows, 1}, {pitch, 1}};
-        moe_tensor out = {memory + lead, MOE_U8, 2, {rows, width}, {pitch, 1}};
-        scattered(ctx, filled(TENSOR(MOE_U8, width), VALUES(7)), mask,
-                  filled(TENSOR(MOE_U8, width), VALUES(5)), out);
-        assert_true(holds(slice(out, 0, 1), VALUES(5)));
-        assert_true(holds(slice(out, 1, 1), VALUES(7)));
-    }
+/* The second half of the mask lies in the first half of `out`, and both have gaps. */
+static void refuses_an_out_that_would_overwrite_the_mask(moe_context *ctx) {
+    uint8_t *memory = test_memory(48);
+    const masked_scatter_args args = {filled(TENSOR(MOE_U8, 3), VALUES(7)),
+                                      {memory, MOE_U8, 2, {8, 1}, {4, 1}},
+                                      filled(TENSOR(MOE_U8, 3), VALUES(5)),
+                                      {memory + 16, MOE_U8, 2, {8, 3}, {4, 1}}};
+    assert_int_equal(masked_scatter(ctx, &args), MOE_ERR_ALIAS);
+    assert_true(says(ctx, "masked_scatter", "out overlaps mask"));
 }
 
 /* In place, so that only the few pages that change exist. The reference would take minutes, and the
@@ -307,7 +300,7 @@ int main(void) {
         TEST(expands_every_pattern_at_every_size),
         TEST(copies_long_rows_at_any_alignment),
         TEST(broadcasts_the_same_on_every_run),
-        TEST_BACKENDS(stays_within_values_if_out_overwrites_the_mask),
+        TEST_BACKENDS(refuses_an_out_that_would_overwrite_the_mask),
         TEST(reaches_past_two_billion_elements),
         TEST(one_token_needs_no_thread_and_no_memory),
         TEST(rejects_bad_arguments),

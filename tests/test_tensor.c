@@ -82,6 +82,67 @@ static void disjoint_views_may_share_a_buffer(moe_context *ctx) {
     assert_true(holds(buffer, VALUES(0, 0, 2, 2, 4, 4, 6, 6)));
 }
 
+/* Row 1 of the buffer is in both. */
+static void views_with_gaps_must_not_overlap(moe_context *ctx) {
+    const moe_tensor buffer = filled(TENSOR(MOE_F32, 5001, 80), VALUES(1));
+    moe_layer_args args = {squaring_experts(), buffer, filled(TENSOR(MOE_I32, 5000, 1), VALUES(0)),
+                           .out = slice(buffer, 1, 5000)};
+    args.x.shape[0] = 5000;
+    args.x.shape[1] = args.out.shape[1] = 2;
+    assert_int_equal(moe_layer(ctx, &args), MOE_ERR_ALIAS);
+    assert_true(says(ctx, "moe_layer", "out overlaps x without being the same view"));
+    assert_true(holds(buffer, VALUES(1)));
+    args.out.data = moe_address(&args.out, 2);
+    assert_ok(ctx, moe_layer(ctx, &args));
+}
+
+/* Counts how many of its elements hold each byte of the memory. */
+static moe_span random_view(const char *memory, int holders[4096]) {
+    static const moe_dtype dtypes[] = {MOE_U8, MOE_F16, MOE_F32};
+    moe_tensor t = {.dtype = dtypes[random_int(0, 2)], .ndim = (int32_t)random_int(0, 4)};
+    const int64_t size = moe_element_size(t.dtype), first = random_int(0, 30) * size;
+    t.data = (char *)memory + first;
+    for (int axis = 0; axis < t.ndim; axis++) {
+        t.shape[axis] = random_int(1, 5);
+        t.strides[axis] = random_int(0, one_in(2) ? 8 : 60);
+    }
+    for (int64_t i = 0; i < moe_element_count(&t) * size; i++)
+        holders[first + moe_offset(&t, i / size) * size + i % size]++;
+    moe_span span;
+    moe_describe_span(&t, &span);
+    return span;
+}
+
+static void overlap_agrees_with_a_list_of_the_bytes(void) {
+    static const char memory[4096];
+    for (int trial = 0; trial < 5000; trial++) {
+        int first[4096] = {0}, second[4096] = {0};
+        const moe_span a = random_view(memory, first), b = random_view(memory, second);
+        bool repeats = false, shared = false;
+        for (int i = 0; i < 4096; i++) {
+            repeats |= first[i] > 1;
+            shared |= first[i] && second[i];
+        }
+        assert_int_equal(moe_span_repeats(&a), repeats);
+        assert_int_equal(moe_spans_collide(&a, &b), shared);
+    }
+}
+
+/* Of rows of 80 bytes, a has the even ones and b the odd ones. c has the ends of them all. */
+static void long_slices_are_told_apart(void) {
+    static const char memory[256];
+    const int64_t starts[] = {0, 80, 64}, steps[] = {6, 4, 1}, widths[] = {64, 64, 16};
+    moe_span spans[3];
+    for (int i = 0; i < 3; i++) {
+        const moe_tensor t =
+            moe_tensor_view(memory + starts[i], MOE_U8, MOE_SHAPE(1 << 20, widths[i]),
+                            (int64_t[]){80 * steps[i], 1});
+        moe_describe_span(&t, &spans[i]);
+    }
+    for (int i = 0; i < 9; i++)
+        assert_int_equal(moe_spans_collide(&spans[i / 3], &spans[i % 3]), i / 3 == i % 3);
+}
+
 static void an_input_may_repeat_its_rows(moe_context *ctx) {
     const float row[] = {1, 2};
     moe_convert_args args = {moe_tensor_view(row, MOE_F32, MOE_SHAPE(3, 2), (int64_t[]){0, 1}),
@@ -97,6 +158,9 @@ int main(void) {
         TEST_BACKENDS(an_absent_tensor_is_not_read),
         TEST_BACKENDS(a_bad_view_is_refused_later),
         TEST_BACKENDS(disjoint_views_may_share_a_buffer),
+        TEST_BACKENDS(views_with_gaps_must_not_overlap),
+        TEST(overlap_agrees_with_a_list_of_the_bytes),
+        TEST(long_slices_are_told_apart),
         TEST_BACKENDS(an_input_may_repeat_its_rows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

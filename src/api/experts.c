@@ -208,9 +208,9 @@ bool moe_check_expert_call(moe_call *call, const moe_experts *experts, moe_preci
         return false;
     if (moe_element_count(out) == 0)
         return true;
-    moe_span written = call->operands[call->operand_count - 1].span;
+    const moe_span *written = &call->operands[call->operand_count - 1].span;
     for (int64_t i = 0; i < experts->span_count; i++)
-        if (moe_spans_collide(written, experts->spans[i]))
+        if (moe_spans_collide(written, &experts->spans[i]))
             return MOE_FAIL(call, MOE_ERR_ALIAS, "out overlaps the experts' weights");
     return true;
 }

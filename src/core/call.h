@@ -7,7 +7,7 @@
 
 #include "core/context.h"
 #include "core/fp_mode.h"
-#include "core/tensor.h"
+#include "core/span.h"
 
 #define MOE_MAX_OPERANDS 24
 

@@ -61,23 +61,6 @@ static bool check_axes(moe_call *call, const char *name, const moe_tensor *t) {
     return true;
 }
 
-/* Whether the axes, in some order, tile their span with no gap. Repeats (stride 0) are allowed. */
-static bool is_solid(const moe_tensor *t, int64_t extent) {
-    int64_t covered = 1;
-    for (int round = 0; round < t->ndim && covered < extent; round++)
-        for (int axis = t->ndim - 1; axis >= 0; axis--)
-            if (t->strides[axis] == covered)
-                covered *= t->shape[axis];
-    return covered == extent;
-}
-
-static bool repeats_an_element(const moe_tensor *t, int64_t count, int64_t extent) {
-    for (int axis = 0; axis < t->ndim; axis++)
-        if (t->shape[axis] > 1 && t->strides[axis] == 0)
-            return true;
-    return count > extent;
-}
-
 /* The checks of a tensor that has elements, which lie within `extent` elements of the first. */
 static bool check_elements(moe_call *call, moe_operand *operand, moe_dtypes dtypes, int64_t count,
                            int64_t extent) {
@@ -102,11 +85,11 @@ static bool check_elements(moe_call *call, moe_operand *operand, moe_dtypes dtyp
                             "fills them in",
                             call->scope, name, moe_shape_text(t).chars);
     }
-    if (operand->written && repeats_an_element(t, count, extent))
+    moe_describe_span(t, &operand->span);
+    if (operand->written && (count > extent || moe_span_repeats(&operand->span)))
         return MOE_FAIL(call, MOE_ERR_ALIAS, "%s%s overlaps itself: shape %s with strides %s",
                         call->scope, name, moe_shape_text(t).chars,
                         moe_list_text(t->ndim, t->strides).chars);
-    operand->span = (moe_span){begin, begin + (uintptr_t)(extent * size), is_solid(t, extent)};
     return true;
 }
 
@@ -135,7 +118,10 @@ static bool check_tensor(moe_call *call, const char *name, const moe_tensor *t, 
     if (empty)
         return true;
     moe_operand *operand = &call->operands[call->operand_count++];
-    *operand = (moe_operand){.scope = call->scope, .name = name, .tensor = t, .written = written};
+    operand->scope = call->scope;
+    operand->name = name;
+    operand->tensor = t;
+    operand->written = written;
     return check_elements(call, operand, dtypes, count, extent);
 }
 
@@ -207,7 +193,7 @@ bool moe_check_overlap(moe_call *call, const moe_tensor *in, const moe_tensor *o
         const moe_operand *output = &call->operands[i];
         for (int j = 0; output->written && j < call->operand_count; j++) {
             const moe_operand *other = &call->operands[j];
-            if (i == j || !moe_spans_collide(output->span, other->span))
+            if (i == j || !moe_spans_collide(&output->span, &other->span))
                 continue;
             bool pair = output->tensor == out && other->tensor == in;
             if (!pair || !moe_same_view(in, out))

@@ -67,19 +67,4 @@ void moe_zero(const moe_tensor *t, int64_t first, int64_t count);
 void moe_copy(const moe_tensor *to, int64_t to_first, const moe_tensor *from, int64_t from_first,
               int64_t count);
 
-/* The bytes that a tensor lies in. */
-typedef struct moe_span {
-    uintptr_t begin, end;
-    bool solid; /* every byte of the span belongs to the tensor */
-} moe_span;
-
-/* Whether the two tensors are sure to share a byte. Interleaved views are not. */
-static inline bool moe_spans_collide(moe_span a, moe_span b) {
-    if (a.begin >= b.end || b.begin >= a.end || a.begin == a.end || b.begin == b.end)
-        return false;
-    return a.begin == b.begin || a.end == b.end ||
-           (a.solid && (b.begin > a.begin || b.end < a.end)) ||
-           (b.solid && (a.begin > b.begin || a.end < b.end));
-}
-
 #endif

@@ -1,5 +1,5 @@
-/* The mask is counted first, which tells each task where in `values` to start. An `out` that
- * overlaps the mask unseen can change it after that, so a task checks what it is about to take
+/* The mask is counted first, which tells each task where in `values` to start. Another thread
+ * may change the mask after that, so a task checks what it is about to take
  * against the end of `values`, and stops there. */
 #include "core/contiguous.h"
 #include "core/parallel.h"

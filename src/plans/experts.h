@@ -3,6 +3,7 @@
 #define MOE_PLANS_EXPERTS_H
 
 #include "core/scratch.h"
+#include "core/span.h"
 #include "formats/projection.h"
 
 typedef enum moe_role {

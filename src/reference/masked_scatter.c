@@ -13,7 +13,7 @@ bool moe_reference_masked_scatter(moe_call *call, const moe_scatter_plan *plan) 
     if (!moe_check_enough_values(call, plan, selected))
         return false;
     for (int64_t i = 0, next = 0; i < count; i++) {
-        /* An `out` that overlaps the mask unseen may have added to it since it was counted. */
+        /* Another thread may have added to the mask since it was counted. */
         bool takes = is_true(&plan->mask, i) && next < selected;
         memmove(moe_element(&plan->out, i),
                 takes ? moe_element(&plan->values, next++) : moe_element(&plan->x, i),

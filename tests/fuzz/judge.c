@@ -44,18 +44,6 @@ static bool written(const operand *o) {
     return o->role != READ && moe_present(o->tensor) && moe_element_count(o->tensor) > 0;
 }
 
-/* The library refuses this only where it is cheap to show, and promises no result otherwise. */
-static bool overlaps_itself(const operand *o) {
-    bool *seen = calloc(o->bytes, sizeof *seen), twice = false;
-    for (int64_t i = 0, n = moe_element_count(o->tensor); i < n && !twice; i++) {
-        bool *element = &seen[moe_offset(o->tensor, i)];
-        twice = *element;
-        *element = true;
-    }
-    free(seen);
-    return twice;
-}
-
 static int64_t differing_rows(moe_tensor got, moe_tensor wanted) {
     int64_t rows = 0, k = got.shape[1];
     for (int64_t row = 0; row < got.shape[0]; row++) {
@@ -92,7 +80,7 @@ static bool within(moe_tensor got, moe_tensor wanted, double bound) {
 static bool agrees(const trial *t, const record *records) {
     for (int i = 0; i < t->operand_count; i++) {
         const operand *o = &t->operands[i];
-        if (!written(o) || (t->wild && (o->role != MOVED || overlaps_itself(o))))
+        if (!written(o) || (t->wild && o->role != MOVED))
             continue;
         moe_tensor got = *o->tensor, wanted = view_of(o, records[i].wanted);
         int64_t ties = o->role == RANKED ? differing_rows(got, wanted) : 0;
