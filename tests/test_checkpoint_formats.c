@@ -71,7 +71,14 @@ static void fp8_takes_its_groups_from_the_shapes(moe_context *ctx) {
     assert_weights(ctx, w, filled(TENSOR(MOE_F32, 2, 6), VALUES(6)));
     w.scales = filled(TENSOR(MOE_F16, 2, 1), VALUES(3, 5));
     assert_weights(ctx, w, rows_of(2, 6, 1, (double[]){6, 10}));
-    w.scales = filled(TENSOR(MOE_F32, 1, 2), VALUES(3, 5));
+    w.scales = filled(TENSOR(MOE_F32, 1, 3), VALUES(3, 5, 7));
+    assert_weights(ctx, w, filled(TENSOR(MOE_F32, 2, 6), VALUES(6, 6, 10, 10, 14, 14)));
+    /* Two groups may be of 3 each, or of 4 and 2. */
+    w.scales.shape[1] = 2;
+    int64_t shape[3];
+    assert_int_equal(moe_weight_shape(ctx, &w, shape), MOE_ERR_SHAPE);
+    assert_true(says(ctx, "moe_weight_shape", "*2 groups for 6 inputs, which may be of 3 or *"));
+    w.group_inputs = 3;
     assert_weights(ctx, w, filled(TENSOR(MOE_F32, 2, 6), VALUES(6, 6, 6, 10, 10, 10)));
 }
 

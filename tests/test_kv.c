@@ -92,6 +92,42 @@ static void with_v_rotates_the_start_of_the_normalized_row(moe_context *ctx) {
     assert_true(holds(a.v_cache, VALUES(5, 6, 7)));
 }
 
+/* A head of 8, whose two angles make a quarter turn and none. Twice each, they rotate its first
+ * half: (1, 2, 3, 4) has a = (1, 3, 2, 4), and b = (-2, -4, 1, 3), or in pairs (-2, 1, -4, 3). */
+static void a_table_half_as_wide_must_hold_each_angle_twice(moe_context *ctx) {
+    kv_args a = {row(MOE_F32, VALUES(1, 2, 3, 4, 5, 6, 7, 8)),
+                 .cos = filled(TENSOR(MOE_F32, 4), VALUES(0, 1)),
+                 .sin = filled(TENSOR(MOE_F32, 4), VALUES(1, 0)), .v = row(MOE_F32, VALUES(9)),
+                 .k_out = TENSOR(MOE_F32, 1, 1, 1, 8)};
+    assert_ok(ctx, kv_rmsnorm_rope_cache(ctx, &a));
+    assert_true(holds(a.k_out, VALUES(-2, 3, 1, 4, 5, 6, 7, 8)));
+    a.rope_style = MOE_ROPE_PAIRS;
+    assert_int_equal(kv_rmsnorm_rope_cache(ctx, &a), MOE_ERR_ARGUMENT);
+    assert_true(says(ctx, "kv_rmsnorm_rope_cache", "cos[0] differs from cos[1], but each angle *"));
+    filled(a.cos, VALUES(0, 0, 1, 1));
+    a.v = ABSENT;
+    assert_int_equal(kv_rmsnorm_rope_cache(ctx, &a), MOE_ERR_ARGUMENT);
+    assert_true(says(ctx, "kv_rmsnorm_rope_cache", "sin[0] differs from sin[1], *"));
+    filled(a.sin, VALUES(1, 1, 0, 0));
+    assert_ok(ctx, kv_rmsnorm_rope_cache(ctx, &a));
+    assert_true(holds(a.k_out, VALUES(-2, 1, 3, 4, 5, 6, 7, 8)));
+}
+
+/* Two sequences of two heads, all (1, 2). The second sequence makes a quarter turn. */
+static void a_table_must_not_fit_both_sequences_and_heads(moe_context *ctx) {
+    kv_args a = {filled(TENSOR(MOE_F32, 2, 2, 1, 2), VALUES(1, 2)),
+                 .cos = filled(TENSOR(MOE_F32, 2, 1, 2), VALUES(1, 1, 0, 0)),
+                 .sin = filled(TENSOR(MOE_F32, 2, 1, 1, 2), VALUES(0, 0, 1, 1)),
+                 .k_out = TENSOR(MOE_F32, 2, 2, 1, 2)};
+    assert_int_equal(kv_rmsnorm_rope_cache(ctx, &a), MOE_ERR_SHAPE);
+    assert_true(says(ctx, "kv_rmsnorm_rope_cache", "cos has shape [2, 1, 2], but B = N, so *"));
+    a.cos = RESHAPED(a.cos, 2, 1, 1, 2);
+    assert_ok(ctx, kv_rmsnorm_rope_cache(ctx, &a));
+    assert_true(holds(a.k_out, VALUES(1, 2, 1, 2, -2, 1, -2, 1)));
+    a.cos = RESHAPED(a.cos, 1, 1, 2);
+    assert_ok(ctx, kv_rmsnorm_rope_cache(ctx, &a));
+}
+
 /* 300^2 is beyond f16, 2^100 squared beyond f32, and 1.5 * 2^-74 squared is 4.5 of its least steps.
  * The last has 7/2 * 2^-148 added, for a root of 2^-74 * sqrt(2.25 + 3.5). */
 static void keeps_squares_in_range(moe_context *ctx) {
@@ -399,6 +435,8 @@ int main(void) {
         TEST_BACKENDS(rotates_in_each_style),
         TEST_BACKENDS(works_without_caches),
         TEST_BACKENDS(with_v_rotates_the_start_of_the_normalized_row),
+        TEST_BACKENDS(a_table_half_as_wide_must_hold_each_angle_twice),
+        TEST_BACKENDS(a_table_must_not_fit_both_sequences_and_heads),
         TEST_BACKENDS(keeps_squares_in_range),
         TEST_BACKENDS(spreads_a_nan_over_its_own_row_alone),
         TEST(takes_a_long_rotation_beside_a_short_norm),

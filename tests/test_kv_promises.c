@@ -58,6 +58,7 @@ static moe_tensor random_angles(const sizes *z) {
     int64_t shape[] = {one_in(2) ? z->batch : 1, one_in(2) ? z->heads : 1, one_in(4) ? 1 : z->steps,
                        z->rope};
     int ndim = (int)random_int(1, 4);
+    ndim += ndim == 3 && z->batch == z->heads; /* which could mean either */
     return new_strided_tensor(float_dtype(z), ndim, shape + 4 - ndim);
 }
 
@@ -91,7 +92,7 @@ static kv_rmsnorm_rope_cache_args random_args(const sizes *z) {
     a.gamma = STRIDED(float_dtype(z), z->norm);
     a.cos = random_angles(z);
     a.sin = random_angles(z);
-    if (one_in(3)) {
+    if (one_in(3) || (z->has_v && 2 * z->rope == z->norm)) {
         a.positions = integers(STRIDED(random_index_dtype(), z->batch, z->steps), 0, 2);
         a.cos = STRIDED(float_dtype(z), 3, z->rope / 2);
         a.sin = STRIDED(float_dtype(z), 3, z->rope / 2);

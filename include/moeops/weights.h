@@ -73,8 +73,8 @@ typedef struct moe_weight {
     moe_tensor bias; /* optional: float [E, N] */
     moe_tensor scales, zeros;
     moe_tensor input_groups; /* each input's group, from 0 to G - 1; absent: i / group_inputs */
-    /* How many inputs and outputs share one of `scales`. 0: from the shapes, which must then
-     * divide. Only FP8 shares a scale between outputs. */
+    /* How many inputs and outputs share one of `scales`. 0: from the shapes, if they give a
+     * power of two or the whole axis. Only FP8 shares a scale between outputs. */
     int32_t group_inputs, group_outputs;
     /* Optional, for any format. The inputs are multiplied by the signs, I8 [K] of +1 and -1, and
      * then each `rotation` of them by the orthonormal Sylvester-Hadamard matrix, before they meet

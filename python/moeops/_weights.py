@@ -42,7 +42,8 @@ class Weight:
     single expert, any array may leave out the leading E axis.
 
     `group_inputs` and `group_outputs` say how many share one of `scales`. At 0 they come from the
-    shapes, which must then divide. Scales of dtype uint16 are the bits of bfloat16.
+    shapes, if those give a power of two or the whole axis. Scales of dtype uint16 are the bits of
+    bfloat16.
 
     With `input_signs`, int8 [K] of 1 and -1, and `rotation`, a power of two, the inputs are
     multiplied by the signs and then block by block by a Hadamard matrix before they meet `data`.

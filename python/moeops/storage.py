@@ -5,6 +5,7 @@ framework whose tensors safetensors maps rather than reads.
 """
 
 import contextlib
+import dataclasses
 import json
 import os
 import zlib
@@ -30,6 +31,7 @@ __all__ = ["VERSION", "Contents", "StorageError", "load", "save"]
 VERSION = 2
 # A file that needs no more than these is saved as version 1, which earlier releases open too.
 _VERSION_1_FIELDS = {"data", "local_scale", "super_scale", "code_scale", "code_zp", "bias"}
+_GROUPED = ("fp8", "int4", "gptq", "awq")
 _TEXTS = ("moeops.formats", "moeops.notes", "moeops.settings")
 
 
@@ -158,10 +160,27 @@ def _assemble(
         weights[name] = Weight(str(format), tensors.pop(f"{name}.data"), **own)
         if weights[name].format == "packed":
             raise ValueError(f"{name} is packed, which is no format for a file")
+        weights[name] = _with_groups(weights[name])
         _check(name, weights[name])
     if tensors:
         raise ValueError(f"the tensor {min(tensors)} belongs to no weight")
     return Contents(weights, dict(json.loads(metadata["moeops.notes"])))
+
+
+def _with_groups(weight: Weight) -> Weight:
+    """In a file, a group's size that is not set comes from the shapes, whatever they give."""
+    if weight.scales is None or weight.scales.ndim < 2 or weight.format not in _GROUPED:
+        return weight
+    counts = weight.scales.shape[-2:][:: -1 if weight.format in ("gptq", "awq") else 1]
+    fields: dict[str, Any] = {
+        field: size
+        for field, length, count in zip(
+            ("group_outputs", "group_inputs"), weight.shape[-2:], counts, strict=True
+        )
+        if count > 1 and not getattr(weight, field) and not length % count
+        if (size := length // count).bit_count() > 1
+    }
+    return dataclasses.replace(weight, **fields)
 
 
 def _check(name: str, weight: Weight) -> None:

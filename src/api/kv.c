@@ -104,6 +104,10 @@ static bool check_lengths(moe_call *call, const moe_kv_plan *plan) {
 static bool broadcast_angles(moe_call *call, const moe_kv_plan *plan, const char *name,
                              const moe_tensor *t, moe_tensor *view) {
     const int64_t shape[] = {plan->batch, plan->heads, plan->steps, plan->rope_length};
+    if (t->ndim == 3 && t->shape[0] > 1 && t->shape[0] == plan->batch && plan->batch == plan->heads)
+        return MOE_FAIL(call, MOE_ERR_SHAPE,
+                        "%s has shape %s, but B = N, so it must be [B, 1, S, Dr] or [1, N, S, Dr]",
+                        name, moe_shape_text(t).chars);
     *view = moe_expand_dims(t, 4);
     for (int axis = 0; axis < 4 && !moe_present(&plan->args->positions); axis++) {
         if (view->shape[axis] == shape[axis])
@@ -114,6 +118,31 @@ static bool broadcast_angles(moe_call *call, const moe_kv_plan *plan, const char
                             name, moe_shape_text(t).chars, moe_list_text(4, shape).chars);
         view->shape[axis] = shape[axis];
         view->strides[axis] = 0;
+    }
+    return true;
+}
+
+/* A table half as wide as the head is for a partial rotation, or else lists each angle once. */
+static bool check_doubled(moe_call *call, const moe_kv_plan *plan, const char *name,
+                          const moe_tensor *t) {
+    const int64_t length = plan->rope_length;
+    if (plan->latent || moe_present(&plan->args->positions) || 2 * length != plan->norm_length)
+        return true;
+    const bool pairs = plan->args->rope_style == MOE_ROPE_PAIRS;
+    const int64_t distance = pairs ? 1 : length / 2, stride = t->strides[t->ndim - 1];
+    for (int64_t first = 0, count = moe_element_count(t); first < count; first += length) {
+        const void *row = moe_address(t, moe_offset(t, first));
+        for (int64_t angle = 0; angle < length / 2; angle++) {
+            const int64_t i = pairs ? 2 * angle : angle;
+            /* A library may round the same angle differently in two lanes. */
+            if (fabsf(moe_load_float(t->dtype, row, i * stride) -
+                      moe_load_float(t->dtype, row, (i + distance) * stride)) > 1e-6F)
+                return MOE_FAIL(call, MOE_ERR_ARGUMENT,
+                                "%s%s differs from %s%s, but each angle must appear twice; a table "
+                                "that has each once needs positions",
+                                name, moe_position_text(t, first + i).chars, name,
+                                moe_position_text(t, first + i + distance).chars);
+        }
     }
     return true;
 }
@@ -186,7 +215,9 @@ static bool make_plan(moe_call *call, const kv_rmsnorm_rope_cache_args *args, mo
     if (!check_lengths(call, plan) ||
         !broadcast_angles(call, plan, "cos", &args->cos, &plan->cos) ||
         !broadcast_angles(call, plan, "sin", &args->sin, &plan->sin) || !check_sides(call, plan) ||
-        !check_index(call, plan) || !moe_check_overlap(call, NULL, NULL))
+        !check_index(call, plan) || !moe_check_overlap(call, NULL, NULL) ||
+        !check_doubled(call, plan, "cos", &args->cos) ||
+        !check_doubled(call, plan, "sin", &args->sin))
         return false;
     plan->index = plan->positions = NULL;
     if (has_caches(args)) {

@@ -41,7 +41,12 @@ static bool check_size(moe_call *call, const moe_format_info *format, grouped_ax
                         " %s, which do not divide evenly: set %s",
                         call->scope, count, length, axis.unit, axis.field);
     *size = axis.only ? axis.only : length > 0 ? length / count : 1;
-    return true;
+    /* Any other size more likely stands for a larger one, whose last group is short. */
+    return count <= 1 || (*size & (*size - 1)) == 0 ||
+           MOE_FAIL(call, MOE_ERR_SHAPE,
+                    "%sscales has %" PRId64 " groups for %" PRId64 " %s, which may be of %" PRId64
+                    " or end in a short one: set %s",
+                    call->scope, count, length, axis.unit, *size, axis.field);
 }
 
 bool moe_check_groups(moe_call *call, const moe_weight *weight, moe_matrix *matrix) {

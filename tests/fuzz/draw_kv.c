@@ -13,6 +13,7 @@ static moe_tensor angles(sizes s, int64_t length) {
     for (int axis = 0; axis < 3; axis++)
         shape[axis] = one_in(2) ? 1 : shape[axis];
     int skipped = pick(0, 3);
+    skipped -= skipped == 1 && s.batch == s.heads; /* which could mean either */
     return uniform(new_strided_tensor(random_float_dtype(), 4 - skipped, shape + skipped), -1, 1);
 }
 
@@ -67,7 +68,7 @@ void draw_kv(trial *t) {
     put(t, &a->kv, READ, GAUSSIAN_TENSOR(s.batch, s.heads, s.tokens, length));
     put(t, &a->v, READ, with_v ? GAUSSIAN_TENSOR(s.batch, s.heads, s.tokens, dv) : ABSENT);
     put(t, &a->gamma, READ, PERHAPS(GAUSSIAN_TENSOR(normed)));
-    bool by_position = pick_flag();
+    bool by_position = pick_flag() || (with_v && 2 * rotated == length);
     put(t, &a->positions, READ,
         by_position ? integers(INDEX_TENSOR(s.batch, s.tokens), 0, 2) : ABSENT);
     put(t, &a->cos, READ, by_position ? GAUSSIAN_TENSOR(3, rotated / 2) : angles(s, rotated));

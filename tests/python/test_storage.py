@@ -311,3 +311,20 @@ def test_modes_and_links_are_as_for_any_file(path):
     assert link.is_symlink()
     assert path.stat().st_mode & 0o777 == 0o640
     assert_same(storage.load(path).weights, make_weights("q8_0"))
+
+
+def test_a_group_that_the_shapes_leave_in_doubt_is_refused_but_a_stored_one_opens(tmp_path):
+    """0x38 is 1 in FP8. The file has no settings for its 192 outputs and two rows of scales."""
+    data, scales = torch.full((192, 32), 0x38, dtype=torch.uint8), torch.tensor([[2.0], [3]])
+    weight = moeops.Weight("fp8", data, scales=scales)
+    with pytest.raises(moeops.MoeError, match=r"2 groups for 192 outputs, .* set group_outputs"):
+        moeops.dequantize(weight)
+    ragged = moeops.dequantize(dataclasses.replace(weight, group_outputs=128))
+    assert ragged[:, 0].tolist() == [2] * 128 + [3] * 64
+    metadata = {"moeops.version": "2", "moeops.formats": '{"w": "fp8"}', "moeops.notes": "{}"}
+    tensors = {"w.data": data, "w.scales": scales}
+    safetensors.torch.save_file(
+        tensors, tmp_path / "w", metadata | {"moeops.settings": '{"w": {}}'}
+    )
+    stored = moeops.dequantize(storage.load(tmp_path / "w", verify=False).weights["w"])
+    assert stored[:, 0].tolist() == [2] * 96 + [3] * 96
