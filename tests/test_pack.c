@@ -47,6 +47,10 @@ static void check_round_trip(moe_context *ctx, const weight_kind *kind, int64_t 
     assert_ok(ctx, moe_pack(ctx, &args));
     assert_int_equal(((uint8_t *)args.out.data)[bytes], 0xa5);
     assert_ptr_equal(weight.bias.data, plain.bias.data);
+    /* No byte is left as it was, or comes from the stack. */
+    const moe_pack_args again = {plain, random_bytes(room_for(bytes)), NULL};
+    assert_ok(ctx, moe_pack(ctx, &again));
+    assert_memory_equal(args.out.data, again.out.data, bytes);
 
     int64_t shape[3];
     assert_ok(NULL, moe_weight_shape(NULL, &weight, shape));

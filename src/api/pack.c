@@ -5,8 +5,15 @@
 static void pack(const moe_context *ctx, moe_projection *weight, void *memory) {
     moe_projection plain = *weight;
     moe_packed_header header = moe_packed_header_of(&plain);
-    memcpy(memory, &header, sizeof header);
     moe_place_packed(&plain, memory, weight);
+    /* Each part's alignment leaves a few bytes before it, at most. */
+    for (int part = 0; part < MOE_PART_COUNT; part++) {
+        const moe_plane *plane = &weight->first.parts[part];
+        const size_t size = moe_dtype_size(plane->dtype);
+        if (part != MOE_PART_DATA && size > 1)
+            memset((char *)plane->data - (size - 1), 0, size - 1);
+    }
+    memcpy(memory, &header, sizeof header);
     moe_run_repack(ctx, &plain, weight);
 }
 

@@ -58,7 +58,7 @@ static void copy_rows(const moe_matrix *from, const moe_matrix *to, moe_range co
 
 static void copy_pieces(const moe_matrix *from, const moe_matrix *to, moe_range columns) {
     moe_unpacked pieces[COLUMNS];
-    if (from->k % MOE_UNIT != 0) /* for the padding of the last unit */
+    if (from->k % MOE_CHUNK != 0) /* for the padding of the last unit, and an odd multiplier's */
         memset(pieces, 0, sizeof pieces);
     for (int64_t first = 0; first < from->k; first += MOE_CHUNK) {
         moe_range inputs = moe_first_of(first, MOE_CHUNK, from->k);
