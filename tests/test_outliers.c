@@ -98,6 +98,70 @@ static moe_tensor projected(moe_context *ctx, moe_weight weight, moe_tensor x,
     return a.out;
 }
 
+/* The inputs that `large` marks meet weights of that size. */
+static moe_weight scaled_at(const bool *large, double factor, int64_t n, int64_t k) {
+    moe_quantize_args a = {gaussian(TENSOR(MOE_F32, 1, n, k), 1 / sqrt((double)k)),
+                           .weight = blank_weight(kind_of(MOE_FORMAT_Q8_0), PLAIN, 1, n, k)};
+    for (int64_t i = 0; i < n * k; i++)
+        if (large[i % k])
+            set(&a.source, i, factor * get(&a.source, i));
+    assert_ok(reference_backend(), moe_quantize(reference_backend(), &a));
+    return a.weight;
+}
+
+/* Two in every block, against weights of zero. Then 200 of 2048 anywhere, each Gaussian, against
+ * weights that are as much smaller. */
+static void in_most_blocks_of_a_token(moe_context *ctx) {
+    enum {
+        HIDDEN = 2048
+    };
+    static const double sizes[] = {7, 10, 14, 17, 20, 24, 30, 100, 1000, 1e20};
+    for (int i = 0; i < 2 * MOE_COUNT_OF(sizes); i++) {
+        const size_t mark = memory_mark();
+        const bool anywhere = i % 2;
+        const double size = sizes[i / 2];
+        describe_case("%s, at %g sigma", anywhere ? "200 anywhere" : "two a block", size);
+        bool large[HIDDEN] = {0};
+        for (int count = 0; count < (anywhere ? 200 : HIDDEN / 16);) {
+            const int64_t input = anywhere ? random_int(0, HIDDEN - 1) : (int64_t)16 * count;
+            count += !large[input];
+            large[input] = true;
+        }
+        const moe_tensor x = gaussian(TENSOR(MOE_F32, 16, HIDDEN), 1);
+        for (int64_t j = 0; j < (int64_t)16 * HIDDEN; j++)
+            if (large[j % HIDDEN])
+                set(&x, j, anywhere ? size * get(&x, j) : size + get(&x, j));
+        const moe_weight weight = scaled_at(large, anywhere ? 1 / size : 0, 64, HIDDEN);
+        assert_true(close_to(projected(ctx, weight, x, MOE_PRECISION_FAST),
+                             projected(ctx, weight, x, MOE_PRECISION_EXACT), 5e-2));
+        const moe_experts *experts = swiglu_experts(
+            (moe_expert_bank){weight, .down = ignoring(MOE_FORMAT_Q8_0, HIDDEN, 32, 0)});
+        assert_true(
+            close_to(through(ctx, experts, x), through(reference_backend(), experts, x), 5e-2));
+        memory_release(mark);
+    }
+}
+
+/* Every tenth unit has an up that is so many times larger, and down ignores it. */
+static void in_most_blocks_inside_an_expert(moe_context *ctx) {
+    bool large[SIZE];
+    for (int i = 0; i < SIZE; i++)
+        large[i] = i % 10 == 3;
+    const moe_tensor x = gaussian(TENSOR(MOE_F32, TOKENS, 64), 1);
+    const moe_weight down = scaled_at(large, 0, 64, SIZE);
+    for (int size = 5; size < 5000; size += size / 2) {
+        describe_case("%d times", size);
+        const moe_tensor gate_up = gaussian(TENSOR(MOE_F32, 1, (int64_t)2 * SIZE, 64), 0.125);
+        for (int64_t i = (int64_t)SIZE * 64; i < (int64_t)2 * SIZE * 64; i++)
+            if (large[i / 64 - SIZE])
+                set(&gate_up, i, size * get(&gate_up, i));
+        const moe_experts *experts =
+            swiglu_experts((moe_expert_bank){.gate_up.data = gate_up, .down = down});
+        assert_true(
+            close_to(through(ctx, experts, x), through(reference_backend(), experts, x), 5e-2));
+    }
+}
+
 /* Every third row has one. It gets the bits of EXACT, and the others those that they get alone. */
 static void in_every_format_only_its_own_row_changes(moe_context *ctx) {
     FOR_EACH_KIND(kind) {
@@ -137,6 +201,8 @@ int main(void) {
         TEST_BACKENDS(of_any_size_in_a_token),
         TEST_BACKENDS(before_a_rotation),
         TEST_BACKENDS(of_any_size_inside_an_expert),
+        TEST_BACKENDS(in_most_blocks_of_a_token),
+        TEST_BACKENDS(in_most_blocks_inside_an_expert),
         TEST_BACKENDS(in_every_format_only_its_own_row_changes),
         TEST_BACKENDS(a_token_keeps_its_bits_in_any_batch),
     };

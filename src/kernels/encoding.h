@@ -50,10 +50,11 @@ static inline bool moe_is_int8(moe_encoding encoding) {
     return encoding <= MOE_ENCODING_INT8_FOR_WINT2;
 }
 
-/* Of a unit's magnitudes: the largest, and the sum of the squares of those below it over MOE_UNIT
- * - 1. */
+/* Of a unit's magnitudes: the largest, and the largest ordinary one, or 0. The others are those
+ * between 0 and the largest, and one of them is ordinary up to so many times their mean. */
+#define MOE_ORDINARY_MEANS 4
 typedef struct moe_unit_level {
-    float largest, others;
+    float largest, ordinary;
 } moe_unit_level;
 
 typedef struct moe_encoder {

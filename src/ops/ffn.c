@@ -9,7 +9,7 @@ void moe_ffn_plan(moe_ffn *ffn, const moe_context *ctx, const moe_experts *exper
     ffn->inputs = moe_projector_admit(&ffn->projector, &experts->input_layouts, experts->hidden,
                                       MOE_MOST_FOR_GATE_AND_UP);
     ffn->hidden = moe_projector_admit(&ffn->projector, &experts->down_layouts, experts->max_width,
-                                      MOE_MOST_FOR_ONE_PRODUCT);
+                                      MOE_MOST_FOR_DOWN);
     ffn->inputs.rotation = moe_rotation_ahead(&experts->banks[0].projections[MOE_UP]);
     ffn->projector.schedule.cut =
         moe_max(ffn->projector.schedule.cut, experts->widest_down_rotation);

@@ -1,20 +1,18 @@
 #include "ops/outliers.h"
 
-#include <float.h>
-
 #include "core/dtype.h"
 
-/* A unit with several outliers has some among its others. So it does not count if they have more
- * than so many times the geometric mean of all the units' power. */
-#define MOST_POWER 3
+/* In a unit that is crowded with outliers, some pass for ordinary. So it does not count if its
+ * level is over so many times the geometric mean of all the units' levels. */
+#define MOST_LEVEL 1.7
 
 /* A rotation spreads an outlier over its block, which divides its harm by up to the root of a unit.
  * But the even values that result get coarser steps on AVX2. */
 #define MOST_RELIEF 3.5F
 
 /* A unit with no others holds nothing but its largest value. */
-static float power_of(moe_unit_level unit) {
-    return unit.others > 0 ? unit.others : fminf(unit.largest * unit.largest / MOE_UNIT, FLT_MAX);
+static float level_of(moe_unit_level unit) {
+    return unit.ordinary > 0 ? unit.ordinary : unit.largest / 3;
 }
 
 void moe_judge_row(moe_row_levels *levels, int64_t length, float most, int64_t rotation) {
@@ -28,15 +26,15 @@ void moe_judge_row(moe_row_levels *levels, int64_t length, float most, int64_t r
         if (u % 2 == 1)
             pairs += 2 * (square > previous ? square : previous);
         previous = square;
-        logarithms += moe_float_bits(power_of(unit));
+        logarithms += moe_float_bits(level_of(unit));
         live += unit.largest != 0;
     }
     const double cap =
-        live ? MOST_POWER * (double)moe_bits_float((uint32_t)(logarithms / live)) : 0;
+        live ? MOST_LEVEL * (double)moe_bits_float((uint32_t)(logarithms / live)) : 0;
     uint64_t counted = 0;
     for (int64_t u = 0; u < count; u++) {
-        const double own = power_of(levels->units[u]);
-        power += own <= cap ? own : 0;
+        const double own = level_of(levels->units[u]);
+        power += own <= cap ? own * own : 0;
         counted += own <= cap && levels->units[u].largest != 0;
     }
     if (rotation > 0)

@@ -5,11 +5,13 @@
 
 #include "kernels/encoding.h"
 
-/* The most that the blocks' largest values may be over the other values, as root mean squares.
- * Gaussian values have 2.5, and the relative error of rounding is 0.0021 times this. Gate and up
- * both feel that of an expert's input, and their errors add up. */
-#define MOE_MOST_FOR_GATE_AND_UP 11.0F
-#define MOE_MOST_FOR_ONE_PRODUCT 24.0F
+/* The most that the blocks' largest values may be over their largest ordinary ones, as root mean
+ * squares. Among Gaussian values, the relative error of rounding is 0.0045 times this. Gate and up
+ * both feel that of an expert's input, and their errors add up. An activation's own values have
+ * long tails, and so a higher ratio for the same error. */
+#define MOE_MOST_FOR_GATE_AND_UP 5.0F
+#define MOE_MOST_FOR_ONE_PRODUCT 9.0F
+#define MOE_MOST_FOR_DOWN 12.0F
 
 typedef struct moe_row_levels {
     bool has_outlier[2]; /* for steps that one unit has to itself, and that two share */

@@ -259,19 +259,25 @@ static void check_tile(const moe_kernels *kernels, unsigned variant) {
     try_tile(kernels, MOE_LAYOUT_AWQ);
 }
 
-/* Unit u is 1, -2, 3, ... -32 times u, but for two of 40 u. The others' squares sum to 11440 - 1
- * - 4. */
+/* Unit u is u times 0, 0, 3, -4, ... -30, but for two of 400 and, for u > 4, a 100 in place of a
+ * zero. The others sum to 465 - 3 = 462, so four times their mean is 4 * 462 / 28 = 66, or
+ * 4 * 562 / 29 = 78. */
 static void check_measure_units(const moe_kernels *kernels, unsigned variant) {
     (void)variant;
     moe_tensor x = TENSOR(MOE_F32, 9, MOE_UNIT), levels = TENSOR(MOE_F32, 9, 2);
     for (int64_t u = 0; u < 9; u++)
         for (int64_t i = 0; i < MOE_UNIT; i++)
             set(&x, u * MOE_UNIT + (i + 5 * u) % MOE_UNIT,
-                (double)(u * (i < 2 ? 40 : i + 1) * (i % 2 ? -1 : 1)));
+                (double)(u *
+                         (i >= 30           ? 400
+                          : i >= 2          ? i + 1
+                          : i == 1 && u > 4 ? 100
+                                            : 0) *
+                         (i % 2 ? -1 : 1)));
     kernels->measure_units(levels.data, x.data, (int64_t)9 * MOE_UNIT);
     for (int64_t u = 0; u < 9; u++) {
-        assert_near(levels, 2 * u, 40 * (double)u, 0);
-        assert_near(levels, 2 * u + 1, 11435 * (double)(u * u) / 31, 1e-2);
+        assert_near(levels, 2 * u, 400 * (double)u, 0);
+        assert_near(levels, 2 * u + 1, 30 * (double)u, 0);
     }
     TIMED("", (int64_t)9 * MOE_UNIT)
     kernels->measure_units(levels.data, x.data, (int64_t)9 * MOE_UNIT);

@@ -16,14 +16,21 @@ static void measure_units(moe_unit_level *to, const float *from, int64_t n) {
             most = vi_max(most, magnitudes[v]);
         }
         const int32_t largest = vi_largest(most);
-        vf others = {0};
+        vf sum = {0};
+        vi count = {0}, ordinary = {0};
         UNROLL
         for (int64_t v = 0; v < UNIT_VECTORS; v++) {
-            const vf below = (vf)(magnitudes[v] & (magnitudes[v] < largest));
-            others = vf_fma(below, below, others);
+            magnitudes[v] &= magnitudes[v] < largest;
+            sum += (vf)magnitudes[v];
+            count -= magnitudes[v] > 0;
         }
+        const float others = vf_sum(__builtin_convertvector(count, vf));
+        const float limit = vf_sum(sum) / others * MOE_ORDINARY_MEANS; /* or NaN, for none */
+        UNROLL
+        for (int64_t v = 0; v < UNIT_VECTORS; v++)
+            ordinary = vi_max(ordinary, magnitudes[v] & ((vf)magnitudes[v] <= limit));
         to[u] = (moe_unit_level){moe_bits_float((uint32_t)largest),
-                                 vf_sum(others) * (1.0F / (MOE_UNIT - 1))};
+                                 moe_bits_float((uint32_t)vi_largest(ordinary))};
     }
 }
 
