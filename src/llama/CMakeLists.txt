@@ -7,9 +7,9 @@ include(GNUInstallDirs)
 # The plug-in holds the library's own objects, but none of its OpenMP: preloaded, our runtime would
 # displace the one that llama.cpp was built with.
 add_library(ggml-moeops MODULE
-  check.c experts.c hooks.c host.c match.c names.c offers.c packing.c plan.c planner.c readers.c
-  report.c step.c take_attention.c take_delta_net.c take_layer.c take_product.c take_sort.c
-  weights.c
+  check.c experts.c hooks.c host.c match.c memory.c names.c offers.c packing.c plan.c planner.c
+  readers.c report.c step.c take_attention.c take_delta_net.c take_layer.c take_product.c
+  take_sort.c weights.c
   ../core/parallel.c "$<FILTER:$<TARGET_OBJECTS:moeops>,EXCLUDE,/core/parallel[.]c[.]o$>")
 add_dependencies(ggml-moeops moeops)
 set_source_files_properties(../core/parallel.c PROPERTIES

@@ -2,13 +2,9 @@
 #include "offers.h"
 
 #include <dlfcn.h>
-#include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/resource.h>
 
 #include "match.h"
+#include "memory.h"
 #include "weights.h"
 
 /* Of the model that this thread is loading. */
@@ -25,37 +21,11 @@ bool is_offer(const host *h, const gg_tensor *weight) {
     return h->gg.backend_buffer_get_size(root_of(weight)->buffer) == 0 && !is_weight(h, weight);
 }
 
-/* Copies what follows the label on the first line that starts with it, or "". */
-static void read_field(const char *path, const char *label, char value[256]) {
-    FILE *file = fopen(path, "re");
-    char line[256];
-    *value = '\0';
-    while (file && !*value && fgets(line, sizeof line, file))
-        if (strncmp(line, label, strlen(label)) == 0)
-            sscanf(line + strlen(label), "%255[^\n]", value);
-    if (file)
-        fclose(file);
-}
-
-static double read_limit(const char *path, const char *label) {
-    char text[256], *end;
-    read_field(path, label, text);
-    double value = strtod(text, &end);
-    return end > text ? value : INFINITY;
-}
-
-/* A mapped file's pages can be dropped, and packed weights cannot, so they leave a fifth free. */
+/* A mapped file's pages can be dropped, and packed weights cannot, so they leave a fifth free.
+ * They take address space twice, with ggml's untouched buffer, and the context's share of that is
+ * not known yet. */
 static double room_for_packing(void) {
-    char group[256], path[300];
-    read_field("/proc/self/cgroup", "0::", group);
-    snprintf(path, sizeof path, "/sys/fs/cgroup%s/memory.max", group);
-    double room =
-        0.8 * fmin(1024 * read_limit("/proc/meminfo", "MemAvailable:"), read_limit(path, ""));
-    /* Against these, ggml's untouched buffer counts too, and so may the mapping. */
-    struct rlimit data, space;
-    if (getrlimit(RLIMIT_DATA, &data) || getrlimit(RLIMIT_AS, &space))
-        return room;
-    return fmin(room, fmin((double)data.rlim_cur, (double)space.rlim_cur) / 5);
+    return is_address_space_limited("") ? 0 : 0.8 * free_memory("");
 }
 
 /* The list of devices is in libggml, which the caller links and our host does not. */
@@ -87,6 +57,8 @@ bool accept_offer(host *h, gg_device *cpu, const gg_tensor *node, void *caller) 
         return false;
     offers.room -= (double)h->gg.nbytes(node->src[0]);
     if (offers.room < 0 && !atomic_flag_test_and_set(&said))
-        say("memory is short, so not every weight is packed; with --in-place, none would be");
+        say(is_address_space_limited("")
+                ? "the address space is limited, so weights are read in place"
+                : "memory is short, so not every weight is packed; with --in-place, none would be");
     return offers.room >= 0;
 }

@@ -37,11 +37,12 @@ def large(tmp_path_factory):
         return models.write_model(tmp_path_factory.mktemp("large") / "m.gguf", "qwen3", True)
 
 
-def test_what_would_not_fit_is_read_in_place(conda, large):
+@pytest.mark.parametrize("limit", ["--data", "--as"])
+def test_under_a_limit_on_addresses_nothing_is_packed(conda, large, limit):
     command = [LAUNCHER, conda / "bin/llama-bench", "-m", large, "-p", "0", "-n", "1", "-r", "1"]
-    _, lines = run("prlimit", f"--data={large.stat().st_size}", *command, "-t", "1")
-    assert "memory is short" in lines[0]
-    assert re.search(r"fused 4 of 4 MoE layers .*, partly packed", lines[1])
+    _, lines = run("prlimit", f"{limit}={1 << 33}", *command, "-t", "1")
+    assert "the address space is limited" in lines[0]
+    assert re.search(r"fused 4 of 4 MoE layers .*, in place", lines[1])
 
 
 def test_weights_are_resident_once(large):
