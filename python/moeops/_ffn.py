@@ -9,6 +9,7 @@ from ._arrays import A, Array
 from ._call import Call, axis
 from ._dlpack import adopt, adopting
 from ._experts import Experts, run_on
+from ._libraries import library_of
 from ._weights import Weight, as_weight, weight_fields
 
 
@@ -34,7 +35,9 @@ def layer(
     run: Callable[..., A] = _run_adopted
     # Whoever holds a tensor has imported PyTorch already.
     torch: Any = sys.modules.get("torch")
-    if isinstance(x, getattr(torch, "Tensor", ())) and torch.compiler.is_compiling():
+    if isinstance(x, getattr(torch, "Tensor", ())) and (
+        torch.compiler.is_compiling() or library_of(x).is_recording()  # type: ignore[union-attr]
+    ):
         from ._op import trace_layer
 
         run = trace_layer

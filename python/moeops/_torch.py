@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.autograd.forward_ad import unpack_dual
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from ._arrays import DTYPES, UnfitError, View, unknown_dtype
 from ._handles import wrap_numbers
@@ -15,6 +16,7 @@ _DTYPES = {code: getattr(torch, name) for name, code in DTYPES.items()}
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 _CPU = torch.device("cpu")
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
+_in_jit_trace = getattr(torch._C, "_is_tracing", bool)  # TorchScript is being removed.
 _NO_MEMORY = "has no memory of its own, as happens under torch.func's transforms"
 NEEDS_GRADIENT = (
     "requires grad, but there is no backward pass; call under torch.no_grad() or "
@@ -53,7 +55,22 @@ def has_tangent(tensor: torch.Tensor) -> bool:
     return unpack_dual(tensor).tangent is not None
 
 
+def is_recording() -> bool:
+    """Whether a tracer is at work, which sees only PyTorch's operators."""
+    if is_in_torch_dispatch_mode():
+        from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+        if get_proxy_mode() is not None:
+            return True
+    return _in_jit_trace()
+
+
 def view(array: torch.Tensor) -> View:
+    if is_recording():
+        raise UnfitError(
+            "is being traced, but of all the ops a graph can record only layer",
+            "MOE_ERR_UNSUPPORTED",
+        )
     storage = _storage(array)
     if has_tangent(array):
         raise UnfitError(

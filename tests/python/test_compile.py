@@ -3,8 +3,10 @@
 import copy
 import gc
 import pickle
+from functools import partial
 
 import moeops
+import numpy as np
 import pytest
 import torch
 from moeops.transformers import quantize_experts, set_precision
@@ -21,6 +23,7 @@ from tiny_models import (
     randomize,
 )
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.fx.experimental.proxy_tensor import make_fx
 from transformers.activations import ACT2FN
 from transformers.models.mixtral.modeling_mixtral import MixtralExperts
 
@@ -186,3 +189,16 @@ def test_with_autograd_on_only_a_gradient_fails():
         out.sum().backward()
     with pytest.raises(RuntimeError, match="no backward pass"):
         torch.compile(module.train(), backend="aot_eager")(*inputs)
+
+
+@pytest.mark.parametrize("pre_dispatch", [False, True])
+@torch.no_grad()
+def test_a_tracer_records_the_layer_and_refuses_other_ops(pre_dispatch):
+    experts, module = make_experts(), next(iter(experts_of(make_model()).values()))
+    module.requires_grad_(False)
+    for function in (lambda *a: 2 * moeops.layer(experts, *a), lambda *a: 2 * module(*a)):
+        graph, others = make_fx(function, pre_dispatch=pre_dispatch)(*routed()), routed()
+        assert torch.equal(graph(*others), function(*others))
+    project = partial(moeops.project, np.ones((2, HIDDEN), np.float32))
+    with refused("UNSUPPORTED", "x is being traced"):
+        make_fx(lambda x: project(x), pre_dispatch=pre_dispatch)(routed()[0])

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from moeops._torch import has_tangent
+from moeops._torch import has_tangent, is_recording
 
 from . import _modules
 from ._modules import ExpertsModule
@@ -34,7 +34,7 @@ def experts_forward(
     if followed and module.training:
         _modules.check_supported(module)  # An adapter is the more useful thing to hear of.
         raise RuntimeError(NO_BACKWARD)
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or is_recording():
         return trace(module, hidden_states, top_k_index, top_k_weights)
     if followed:
         out: torch.Tensor = _ForwardOnly.apply(module, top_k_index, *inputs)
