@@ -162,6 +162,8 @@ static bool read_quantization(const scopes *model, quantization *q) {
     q->method = read_text(&in, WORDS("quant_method"));
     q->variant = read_variant(&in, q->method);
     q->has_zeros = json_is_false(look_up(&in, WORDS("symmetric"), NULL));
+    q->symmetric = json_is_true(look_up(&in, WORDS("sym"), NULL)) &&
+                   json_object_size(look_up(&in, WORDS("dynamic"), NULL)) == 0;
     q->has_order = json_is_true(look_up(&in, WORDS("desc_act"), NULL));
     q->rotated = read_text(&in, WORDS("rotation")) ||
                  json_object_size(look_up(&in, WORDS("transform_config"), NULL)) > 0;

@@ -12,6 +12,7 @@ typedef struct quantization {
     const char *variant; /* such as gptq_v2, gemv or pack-quantized */
     int32_t bits, group_inputs, group_outputs;
     bool has_zeros, has_order; /* which INT4 and GPTQ may otherwise lack */
+    bool symmetric;            /* in all of a GPTQ model */
     bool rotated;
 } quantization;
 

@@ -179,5 +179,12 @@ bool layout_find(checkpoint *model, const char *projection, const quantization *
     stored->layout = format == MOE_FORMAT_DENSE ? data.dtype : moe_format_name(format);
     if (stored->gptq_v2)
         stored->layout = "GPTQ v2";
+    /* A symmetric zero is 8, however it is stored. INT4 has that without a tensor. */
+    if (format == MOE_FORMAT_GPTQ && config->symmetric) {
+        stored->gptq_v2 = zeros.view.dtype != MOE_I32 || element_count(&zeros.view) == 0 ||
+                          memcmp(zeros.view.data, "\x77\x77\x77\x77", 4) != 0;
+        if (stored->gptq_v2)
+            stored->weight.zeros = (moe_tensor){0};
+    }
     return true;
 }

@@ -45,7 +45,7 @@ static void set_groups(moe_weight *w, const quantization *config) {
         w->group_inputs = group_size(data[1], scales[1], config->group_inputs);
         /* A fused gate and up that are smaller than a block still have a scale each. */
         if (scales[0] == 2 && w->group_outputs >= data[0])
-            w->group_outputs = 0;
+            w->group_outputs = (int32_t)(data[0] / 2);
     } else if (w->format == MOE_FORMAT_INT4) {
         w->group_inputs = group_size(8 * data[1], scales[1], config->group_inputs);
     } else if (w->format == MOE_FORMAT_GPTQ) {

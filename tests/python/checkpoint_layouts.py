@@ -83,6 +83,18 @@ def gptq(w, less=1, shuffled=False, group=GROUP):
     return tensors | {"g_idx": groups}, values
 
 
+def symmetric_gptq(w, zero):
+    """`zero` is what every nibble of qzeros holds. With None, qzeros is empty."""
+    codes, scales, zeros, groups, values = linear_codes(w, True)
+    stored = words(torch.full_like(zeros.T, zero or 0))[:, : 0 if zero is None else None]
+    return {
+        "qweight": words(codes).T,
+        "scales": scales.T,
+        "qzeros": stored,
+        "g_idx": groups,
+    }, values
+
+
 def awq(w, group=GROUP):
     codes, scales, zeros, _, values = linear_codes(w, group=group)
     order = (0, 2, 4, 6, 1, 3, 5, 7)

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import re
+import resource
 import shutil
 import signal
 import subprocess
@@ -17,8 +18,8 @@ import torch
 from checkpoint_layouts import LAYOUTS, quantize_all, read, write
 from moeops import storage
 from moeops.__main__ import main
-from moeops._command import quantize, texts
-from moeops.transformers import CheckpointError, dequantize_experts, load_model
+from moeops._command import quantize, spilling, texts
+from moeops.transformers import CheckpointError, _sampling, dequantize_experts, load_model
 from package_support import run_python
 from tiny_models import (
     BYPASSING,
@@ -44,7 +45,7 @@ STORED = Path(__file__).parent / "data" / "folder1"
 def run(tmp_path, monkeypatch, capsys):
     """Runs the command in this process, in a folder with a model and a text."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(texts, "SAMPLED_LENGTH", 8)
+    monkeypatch.setattr(_sampling, "SAMPLED_LENGTH", 8)
     make_model(num_hidden_layers=3).save_pretrained("model")
     make_tokenizer().save_pretrained("model")
     Path("text").write_text(" ".join(random.Random(0).choices(WORDS, k=1600)))
@@ -119,8 +120,9 @@ def test_a_vision_tower_comes_along(run):
 
 
 def test_unaligned_tensors_and_a_spare_layer(run):
-    """The config leaves out the third layer, as it does one for multi-token prediction."""
-    config = json.loads(Path("model/config.json").read_text()) | {"num_hidden_layers": 2}
+    """The third layer is for multi-token prediction."""
+    config = json.loads(Path("model/config.json").read_text())
+    config |= {"num_hidden_layers": 2, "num_nextn_predict_layers": 1}
     Path("model/config.json").write_text(json.dumps(config))
     run("model aligned")
     old = Path("model/model.safetensors").read_bytes()
@@ -149,7 +151,7 @@ def test_it_prints_the_size_and_the_divergence_on_tokens_that_it_held_out(run, m
     [256, 64] and down [64, 128] take 4096 + 256 + 3072 and 2048 + 64 + 768, or 3.35 bits each.
     """
     divided, divide = [], texts.divide
-    monkeypatch.setattr(texts, "divide", lambda w: divided.append(divide(w)) or divided[0])
+    monkeypatch.setattr(_sampling, "divide", lambda w: divided.append(divide(w)) or divided[0])
     output = run("model out --calibration text")
     assert f"Size: {sum(map(len, contents('out').values())) / 1e6:.1f} MB" in output
     assert "at 3.35 bits a weight" in output
@@ -182,10 +184,10 @@ def test_sampling_follows_the_model_in_any_number_of_rounds(run, monkeypatch):
     model.lm_head.weight.data *= 1e6
     model.save_pretrained("model")
     sampled, divide = [], texts.divide
-    monkeypatch.setattr(texts, "divide", lambda w: sampled.append(torch.tensor(w)) or divide(w))
-    monkeypatch.setattr(texts, "OPENINGS", ["w1 w2", "w3 w4"])
+    monkeypatch.setattr(_sampling, "divide", lambda w: sampled.append(torch.tensor(w)) or divide(w))
+    monkeypatch.setattr(_sampling, "OPENINGS", ["w1 w2", "w3 w4"])
     run("model one")
-    monkeypatch.setattr(texts, "CACHE_BYTES", 200_000)
+    monkeypatch.setattr(_sampling, "CACHE_BYTES", 200_000)
     run("model several")
     for ids in sampled:
         assert ids[:3, :2].tolist() == [[1, 2], [3, 4], [1, 2]]
@@ -214,7 +216,7 @@ def test_it_resumes_to_the_same_bytes(run, monkeypatch, done):
         run("model out --bits 4")
     assert not Path("out").exists()
     assert not list(Path("out.partial").rglob("config.json"))
-    monkeypatch.setattr(texts, "sample", None)
+    monkeypatch.setattr(_sampling, "sample", None)
     saved = fail_after(monkeypatch, 9)
     run("model out --bits 4")
     assert len(saved) == 4 - done
@@ -254,7 +256,7 @@ def test_it_resumes_only_the_same_job_and_redoes_a_damaged_layer(run, monkeypatc
         ("model out --bits nan", "--bits is nan"),
         ("model out --calibration absent", "No such file"),
         ("model out --calibration mine.partial/empty", "too few tokens"),
-        ("model out --calibration model/model.safetensors", "is not UTF-8"),
+        ("model out --calibration model/model.safetensors", "is not text in UTF-8"),
     ],
 )
 def test_bad_arguments_change_nothing(run, arguments, message):
@@ -265,6 +267,48 @@ def test_bad_arguments_change_nothing(run, arguments, message):
     with pytest.raises(SystemExit, match=f"^error: .*{message}"):
         run(arguments)
     assert {path: path.stat().st_size for path in Path().rglob("*")} == before
+
+
+PROSE = (
+    "\u201cNo,\u201d said Zo\u00eb \u2013 the caf\u00e9\u2019s owner \u2013 "
+    + "\u201cit is \u20ac5.\u201d\n"
+    + "She went on counting the coins, and did not look up.\n" * 9
+)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("text", [PROSE, "plain\n" * 2000 + PROSE, "w1 w2\nw3"], ids=len)
+def test_a_text_reads_alike_however_windows_saved_it(tmp_path, encoding, text):
+    (tmp_path / "text").write_text(text, encoding, newline="\r\n")
+    assert texts.read_text(tmp_path / "text") == text
+
+
+def test_an_empty_out_keeps_its_mode(run):
+    Path("out").mkdir(0o700)
+    run("model out --format q8_0 --calibration text")
+    assert Path("out").stat().st_mode & 0o777 == 0o700
+    assert Path("out/config.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("spill", "name"), [(1 << 30, r"a temporary file in .*out\.partial"), (1, r"\S*model/\S+")]
+)
+def test_a_file_that_is_too_large_is_named(run, monkeypatch, spill, name):
+    monkeypatch.setattr(spilling, "_FILE_BYTES", spill)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (150_000, limits[1]))
+    try:
+        with pytest.raises(SystemExit, match=f"could not write {name}: .*File too large"):
+            run("model out --format q4_0 --calibration text")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_a_wrong_config_is_named(run):
+    config = json.loads(Path("model/config.json").read_text())
+    Path("model/config.json").write_text(json.dumps(config | {"vocab_size": 1 << 24}))
+    with pytest.raises(SystemExit, match=r"^error: .*vocab_size = 16777216"):
+        run("model out")
 
 
 def test_ctrl_c_stops_the_installed_command_and_only_one_may_run(run):

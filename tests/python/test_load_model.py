@@ -5,11 +5,22 @@ import io
 import pickle
 import re
 import warnings
+from functools import partial
 from pathlib import Path
 
+import moeops
 import pytest
 import torch
-from checkpoint_layouts import LAYOUTS, quantize_all, quantize_tensor, read, write
+from checkpoint_layouts import (
+    LAYOUTS,
+    Layout,
+    gptq,
+    quantize_all,
+    quantize_tensor,
+    read,
+    symmetric_gptq,
+    write,
+)
 from moeops.transformers import (
     dequantize_experts,
     load_experts,
@@ -18,6 +29,8 @@ from moeops.transformers import (
     save_experts,
     set_precision,
 )
+from moeops.transformers._layouts import take_quantized
+from moeops.transformers._scheme import read_scheme
 from tiny_models import BYPASSING, COMMON, EXPERTS, FAMILIES, IDS, error, logits, make_model
 from transformers import (
     AutoConfig,
@@ -317,3 +330,32 @@ def test_floats_can_be_quantized_afterwards(tmp_path, family):
     assert (tmp_path / "ours").read_bytes() == (tmp_path / "theirs").read_bytes()
     with pytest.raises(ValueError, match="already quantized"):
         quantize_experts(model, "q8_0")
+
+
+@pytest.mark.parametrize("format", ["gptq", "gptq_v2"])
+@pytest.mark.parametrize("zero", [7, 8, 0, None])
+def test_a_symmetric_zero_is_8_however_it_is_stored(tmp_path, format, zero):
+    """A rule makes the queries asymmetric."""
+    tensors, config = floats(tmp_path, "mixtral")
+    rules = {"-:.*gate$": {}, r"+:.*\.q_proj": {"sym": False}}
+    settings = LAYOUTS["gptq"].config | {"sym": True, "checkpoint_format": format, "dynamic": rules}
+    stored, values = {}, {}
+    for name, tensor in tensors.items():
+        how = partial(gptq, less=int(format == "gptq")) if "q_proj" in name else None
+        layout = Layout("gptq", how or partial(symmetric_gptq, zero=zero), settings)
+        own, value = quantize_all({name: tensor}, layout)
+        stored, values = stored | own, values | value
+    model = exact(write(tmp_path / "gptq", stored, config, settings))
+    assert error(logits(model), logits(stock(tmp_path, values, config))) < CLOSE
+
+
+def test_a_symmetric_matrix_of_one_output():
+    """Codes 0 to 7 in each of four groups, less 8, at scales of 1 to 4."""
+    tensors = {
+        "gate.qweight": torch.full((4, 1), 0x76543210, dtype=torch.int32),
+        "gate.scales": torch.tensor([[1.0], [2], [3], [4]]),
+        "gate.qzeros": torch.zeros(4, 0, dtype=torch.int32),
+    }
+    scheme = read_scheme({"quant_method": "gptq", "bits": 4, "group_size": 8, "sym": True})
+    values = moeops.dequantize(take_quantized(tensors, scheme)["gate.weight"])
+    assert values.tolist() == [[(code - 8) * scale for scale in (1, 2, 3, 4) for code in range(8)]]

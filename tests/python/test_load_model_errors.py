@@ -1,10 +1,13 @@
 """What load_model refuses."""
 
+import copy
+import os
+
 import pytest
 import torch
 from checkpoint_layouts import LAYOUTS, compressed, quantize_all, read, write
 from moeops.transformers import CheckpointError, load_model
-from tiny_models import make_model
+from tiny_models import logits, make_model
 
 EXPERT = "model.layers.1.block_sparse_moe.experts.2"
 QUERY = "model.layers.1.self_attn.q_proj"
@@ -124,3 +127,65 @@ def test_a_misfit_is_never_initialised_at_random(tmp_path, mixtral):
 def test_an_option_that_it_cannot_honour_is_refused(tmp_path, mixtral, option):
     with pytest.raises(ValueError, match=f"cannot take {min(option)}"):
         load_model(write(tmp_path, *mixtral), **option)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        (
+            {"vocab_size": 100},
+            r"fits .*, which is \[100, 64\] and not \[96, 64\].*vocab_size = 100",
+        ),
+        ({"head_dim": 16}, "fits .*self_attn.*head_dim = 16"),
+        ({"num_key_value_heads": 1}, "fits .*k_proj.*num_key_value_heads = 1"),
+        ({"intermediate_size": 1 << 20}, "does not fit its config.*intermediate_size = 1048576"),
+        ({"num_local_experts": 60000}, "lacks expert 4.*num_local_experts = 60000"),
+        ({"num_hidden_layers": 3}, "no weights for model.layers.2.*num_hidden_layers = 3"),
+        ({"num_hidden_layers": 1}, "no place for model.layers.1.*num_hidden_layers = 1"),
+        ({"num_hidden_layers": 10**9}, "num_hidden_layers is 1000000000, but must be from 1 to"),
+        ({"num_local_experts": 10**9}, "num_local_experts is 1000000000"),
+        ({"hidden_size": 1 << 40}, "hidden_size is 1099511627776"),
+        ({"intermediate_size": -64}, "intermediate_size is -64"),
+        ({"num_attention_heads": 0}, "num_attention_heads is 0"),
+        ({"num_key_value_heads": 3}, "num_key_value_heads is 3, but must divide"),
+        ({"num_experts_per_tok": 5}, "num_experts_per_tok is 5, but must be at most num_local"),
+        ({"num_hidden_layers": 1e9}, "num_hidden_layers"),
+        ({"hidden_size": "64"}, "hidden_size"),
+    ],
+)
+def test_a_wrong_size_in_the_config_is_named(tmp_path, mixtral, changes, message):
+    with pytest.raises(CheckpointError, match=message):
+        load_model(write(tmp_path, mixtral[0], mixtral[1] | changes))
+
+
+def test_the_caller_may_ask_for_fewer_layers(tmp_path, mixtral):
+    assert len(load_model(write(tmp_path, *mixtral), num_hidden_layers=1).model.layers) == 1
+
+
+def test_a_refusal_to_save_writes_nothing(tmp_path, mixtral):
+    write(tmp_path, quantize_all(mixtral[0], LAYOUTS["gptq"])[0], mixtral[1], GPTQ)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    model = load_model(tmp_path)
+    for part, folder in ((model, tmp_path), (model.model, tmp_path), (model, tmp_path / "new")):
+        with pytest.raises(RuntimeError, match="save_experts"):
+            part.save_pretrained(folder)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_zeros_that_vary_are_not_symmetric(tmp_path, mixtral):
+    write(tmp_path, quantize_all(mixtral[0], LAYOUTS["gptq"])[0], mixtral[1], GPTQ | {"sym": True})
+    with pytest.raises(CheckpointError, match="qzeros vary, but the config says"):
+        load_model(tmp_path)
+
+
+@pytest.mark.parametrize("pack", [False, True])
+def test_a_write_into_a_mapped_file_is_noticed(tmp_path, mixtral, pack):
+    file = write(tmp_path, *mixtral) / "model.safetensors"
+    os.utime(file, (0, 0))
+    model = load_model(tmp_path, pack=pack)
+    before, twin = logits(model), copy.deepcopy(model)
+    file.write_bytes(b"")
+    assert torch.equal(logits(twin if not pack else model), before)
+    if not pack:
+        with pytest.raises(RuntimeError, match=r"model\.safetensors was written to"):
+            logits(model)

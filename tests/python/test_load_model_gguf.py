@@ -180,6 +180,7 @@ def test_granite_needs_its_config(tmp_path):
         ("blk.1.ffn_up_exps.weight", None, "lacks model.layers.1.mlp.experts.up"),
         ("blk.1.attn_v.weight", None, "GGUF checkpoint has nothing that fits .*1.self_attn.v_proj"),
         ("blk.0.ffn_up_exps.scale", torch.ones(EXPERTS), "no place for blk.0.ffn_up_exps.scale"),
+        ("rope_freqs.weight", torch.ones(16), "no place for rope_freqs.weight"),
     ],
 )
 def test_a_tensor_too_few_or_too_many(tmp_path, qwen3, name, value, message):
@@ -194,3 +195,62 @@ def test_a_file_cut_short(tmp_path, qwen3, length):
     path.write_bytes(path.read_bytes()[:length])
     with pytest.raises(CheckpointError, match=r"is damaged|cannot read GGUF's blk"):
         load_model(path)
+
+
+YARN = {"type": "yarn", "factor": 4.0, "original_context_length": 16}
+AS_YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16}
+
+
+@pytest.mark.parametrize(
+    ("scaling", "rope"),
+    [
+        ({"type": "linear", "factor": 4.0}, {"rope_type": "linear", "factor": 4.0}),
+        ({"factor": 2.0}, {"rope_type": "linear", "factor": 2.0}),
+        ({"type": "none", "factor": 4.0}, {"rope_type": "default"}),
+        (YARN, AS_YARN),
+        (
+            YARN | {"yarn_attn_factor": 1.5, "yarn_beta_slow": 0.25},
+            AS_YARN | {"attention_factor": 1.5, "beta_slow": 0.25},
+        ),
+    ],
+)
+def test_rope_scaling_is_honoured(tmp_path, scaling, rope):
+    settings = {**ROUTED, "moe_intermediate_size": WIDTH, "norm_topk_prob": True}
+    model = random_model("qwen3_moe", **settings, rope_parameters={"rope_theta": 1e4, **rope})
+    metadata = {f"rope.scaling.{key}": value for key, value in scaling.items()}
+    path = write(tmp_path / "model.gguf", "qwen3moe", views_of(model, QWEN3), metadata=metadata)
+    assert_same(load_model(path), model, {"packed"})
+    assert_same(load_model(path, config=model.config), model, {"packed"})
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("rope.scaling.type", "longrope"),
+        ("rope.scaling.attn_factor", 2.0),
+        ("rope.dimension_count", 16),
+        ("expert_weights_scale", 2.5),
+        ("expert_gating_func", 2),
+        ("expert_group_count", 2),
+        ("attention.causal", False),
+        ("attention.sliding_window", 4),
+        ("attention.scale", 0.5),
+        ("final_logit_softcapping", 30.0),
+    ],
+)
+def test_a_key_that_it_cannot_honour_is_refused(tmp_path, qwen3, key, value):
+    path = write(tmp_path / "model.gguf", "qwen3moe", views_of(qwen3, QWEN3), metadata={key: value})
+    for options in ({}, {"config": qwen3.config}):
+        with pytest.raises(CheckpointError, match=f"GGUF's .*{key}"):
+            load_model(path, **options)
+
+
+@pytest.mark.parametrize(
+    ("metadata", "message"),
+    [({"expert_used_count": 3}, "count is 3, but .* 2"), ({"rope.scaling.factor": 4.0}, "linear")],
+)
+def test_a_config_must_agree_with_the_file(tmp_path, qwen3, metadata, message):
+    path = write(tmp_path / "model.gguf", "qwen3moe", views_of(qwen3, QWEN3), metadata=metadata)
+    with pytest.raises(CheckpointError, match=message):
+        load_model(path, config=qwen3.config)
+    assert load_model(path, num_experts_per_tok=1).config.num_experts_per_tok == 1

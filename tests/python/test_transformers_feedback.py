@@ -17,7 +17,17 @@ from moeops.transformers import (
 )
 from moeops.transformers._feedback import _refit, passes
 from moeops.transformers._observe import Routed
-from tiny_models import HIDDEN, VOCABULARY, error, experts_of, logits, make_model
+from tiny_models import (
+    EXPERTS,
+    HIDDEN,
+    NO_IMPORTANCE,
+    VOCABULARY,
+    WIDTH,
+    error,
+    experts_of,
+    logits,
+    make_model,
+)
 
 TOKENS = torch.randint(VOCABULARY, (12, 40), generator=torch.Generator().manual_seed(1))
 
@@ -28,6 +38,72 @@ def quantized(model, format, calibration=TOKENS):
     return model
 
 
+def rounded(model, format):
+    model = copy.deepcopy(model)
+    quantize_experts(model, format, importance=NO_IMPORTANCE, progress=False)
+    return model
+
+
+def errors_on_their_tokens(original, *models):
+    """Of each model's first experts, one by one, on the tokens that the original sends them."""
+    calls = []
+    first, *others = (next(iter(experts_of(model).values())) for model in (original, *models))
+    with torch.no_grad():
+        with first.register_forward_pre_hook(lambda _, call: calls.append(Routed(*call))):
+            original(TOKENS)
+        errors = torch.zeros(len(models), EXPERTS)
+        for expert in range(EXPERTS):
+            x, weights = calls[0].to_expert(expert)
+            call = x, torch.full((len(x), 1), expert), weights
+            errors[:, expert] = torch.tensor([error(m(*call), first(*call)) for m in others])
+    return errors
+
+
+@pytest.mark.parametrize(
+    ("format", "factor", "faint"),
+    [("q4_0", 1e-3, 65), ("q8_0", 1e-6, 65), ("wint2", 1e-3, 65), ("q4_0", 1e-3, 124)],
+)
+def test_faint_units_leave_no_expert_worse_than_plain_rounding(format, factor, faint):
+    model = make_model("mixtral", "eager", num_hidden_layers=1)
+    model.model.layers[0].mlp.experts.gate_up_proj.data[1, WIDTH:][:faint] *= factor
+    fed, plain = errors_on_their_tokens(model, quantized(model, format), rounded(model, format))
+    assert (fed <= plain * 1.001).all()
+    assert fed.sum() < plain.sum()
+
+
+@pytest.mark.parametrize("family", ["mixtral", "gpt_oss"])
+def test_an_expert_that_plain_rounding_serves_better_gets_that(tmp_path, family):
+    """Q4_0 holds expert 1 exactly, but not once it is rotated."""
+    model = make_model(family, "eager", num_hidden_layers=1)
+    exact = rounded(model, "q4_0")
+    dequantize_experts(exact)
+    for own, other in zip(
+        *(m.model.layers[0].mlp.experts.parameters() for m in (model, exact)), strict=True
+    ):
+        own.data[1] = other.data[1]
+    fed = quantized(model, "q4_0")
+    banks = fed.model.layers[0].mlp.experts.moeops_weights.banks()
+    assert [bank.down.shape[:-2] for bank in banks] == [(1,), (), (2,)]
+    set_precision(fed, "exact")
+    assert errors_on_their_tokens(model, fed)[0, 1] < 1e-5
+    save_experts(fed, tmp_path / "experts")
+    load_experts(model, tmp_path / "experts", pack=True)
+    set_precision(model, "exact")
+    assert torch.equal(logits(model), logits(fed))
+
+
+def test_two_bits_calibrate_on_the_models_own_text():
+    """As in the next test, the tokens lie in few directions."""
+    model = make_model("mixtral", "eager", num_hidden_layers=1)
+    embeddings = model.get_input_embeddings().weight
+    embeddings.data = torch.randn(VOCABULARY, 8) @ torch.randn(8, HIDDEN) / 3
+    own, plain = quantized(model.train(), "wint2", None), rounded(model, "wint2")
+    assert own.training
+    assert error(logits(own), logits(model)) < 0.7 * error(logits(plain), logits(model))
+    with pytest.raises(ValueError, match="MixtralModel cannot write a text"):
+        quantized(model.model, "wint2", None)
+
+
 @pytest.mark.parametrize("format", ["wint2", "q4_0", "q8_0"])
 @pytest.mark.parametrize("family", ["mixtral", "gpt_oss", "llama4_text"])
 def test_it_helps_on_other_tokens(family, format):
@@ -35,7 +111,7 @@ def test_it_helps_on_other_tokens(family, format):
     model = make_model(family, "eager", num_hidden_layers=1)  # a second could route otherwise
     embeddings = model.get_input_embeddings().weight
     embeddings.data = torch.randn(VOCABULARY, 8) @ torch.randn(8, HIDDEN) / 3
-    plain, fed = quantized(model, format, None), quantized(model, format)
+    plain, fed = rounded(model, format), quantized(model, format)
     set_precision(plain, "exact")
     set_precision(fed, "exact")
     assert error(logits(fed), logits(model)) < 0.7 * error(logits(plain), logits(model))

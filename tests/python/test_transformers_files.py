@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from moeops import storage
-from moeops.transformers import load_experts, quantize_experts, save_experts
+from moeops.transformers import dequantize_experts, load_experts, quantize_experts, save_experts
 from tiny_models import EXPERTS, WIDTH, experts_of, formats_of, logits, make_model
 
 LAST = "model.layers.1.mlp.experts"
@@ -61,12 +61,44 @@ def test_loading_maps_the_file_or_packs_it(path, pack, format):
 def test_names_and_origin_are_as_documented(path):
     model = make_model(num_hidden_layers=1)
     name = "model.layers.0.mlp.experts"
-    model.get_submodule(name).down_proj.data[:, 0] = torch.tensor([-1.0, 1]).repeat(WIDTH // 2)
+    module = model.get_submodule(name)
+    module.down_proj.data[:, 0] = torch.tensor([-1.0, 1]).repeat(WIDTH // 2)
+    rows = module.gate_up_proj.data[:, [0, WIDTH - 1, WIDTH, -1]], module.down_proj.data[:, [0, -1]]
+    sample = torch.cat([part.flatten(1) for part in rows], 1)
     save(path, model=model)
     weights, notes = storage.load(path)
     assert weights.keys() == {f"{name}.gate_up", f"{name}.down"}
-    signs = bytes([1, 0]) * (EXPERTS * WIDTH // 2)
-    assert notes == {f"{name}.origin": f"{zlib.crc32(signs):08x}"}
+    texts = {"origin": bytes([1, 0]) * (EXPERTS * WIDTH // 2)}
+    for cast, dtype in (("f32", torch.float32), ("bf16", torch.bfloat16), ("f16", torch.float16)):
+        texts[f"origin.{cast}"] = sample.to(dtype).view(torch.uint8).numpy().tobytes()
+    assert notes == {f"{name}.{key}": f"{zlib.crc32(text):08x}" for key, text in texts.items()}
+
+
+@pytest.mark.parametrize("part", ["gate_up_proj", "down_proj", "down_proj_bias"])
+def test_a_fine_tuned_relative_is_told_apart(path, part):
+    """One expert changes by a hundredth, and keeps its signs."""
+    save(path, model=make_model("gpt_oss"))
+    model = make_model("gpt_oss")
+    getattr(model.get_submodule(LAST), part).data[2] *= 1.01
+    assert_refused(model, path, f"{LAST} was quantized from other weights")
+
+
+def test_a_file_with_only_the_signs_still_has_them_checked(path):
+    expected = save(path)
+    weights, notes = storage.load(path)
+    storage.save(path, weights, {k: v for k, v in notes.items() if k.endswith("origin")})
+    assert_refused(make_model(seed=1), path, "quantized from other weights")
+    load_experts(model := make_model(), path)
+    assert torch.equal(logits(model), expected)
+
+
+def test_a_write_into_the_mapped_file_is_noticed(path):
+    save(path)
+    load_experts(model := make_model(), path)
+    path.write_bytes(b"")
+    for use in (logits, dequantize_experts, lambda model: save_experts(model, path)):
+        with pytest.raises(RuntimeError, match="was written to while the experts were mapped"):
+            use(model)
 
 
 def test_the_originals_need_not_be_in_memory(path):

@@ -18,6 +18,7 @@ from tiny_models import (
     FAMILIES,
     HIDDEN,
     IDS,
+    NO_IMPORTANCE,
     WIDTH,
     error,
     experts_of,
@@ -33,7 +34,7 @@ FIRST, LAST = "model.layers.0.mlp.experts", "model.layers.1.mlp.experts"
 
 def quantized(format="q4_0", family="mixtral"):
     model = make_model(family, "eager")
-    quantize_experts(model, format, progress=False)
+    quantize_experts(model, format, importance=NO_IMPORTANCE, progress=False)
     return model
 
 
@@ -247,7 +248,7 @@ def test_importance_helps_on_other_tokens(family, format):
     importance = gather_importance(model, tokenizer, as_text(torch.randint(96, (400,))), context=40)
     seen.clear()
     logits(model)
-    for weighting in (None, importance):
+    for weighting in (NO_IMPORTANCE, importance):
         twin = copy.deepcopy(model)
         quantize_experts(twin, format, importance=weighting)
         logits(twin)

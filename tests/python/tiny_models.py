@@ -7,6 +7,13 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 VOCABULARY, HIDDEN, WIDTH, EXPERTS = 96, 64, 128, 4
 IDS = torch.randint(VOCABULARY, (2, 9), generator=torch.Generator().manual_seed(0))
 WORDS = [f"w{i}" for i in range(VOCABULARY)]
+# As `importance`, it gives plain rounding, even in WINT2.
+NO_IMPORTANCE = {
+    f"model.layers.{layer}.{block}.experts.{projection}": None
+    for layer in range(2)
+    for block in ("mlp", "feed_forward", "block_sparse_moe")
+    for projection in ("gate_up", "down")
+}
 
 COMMON = {
     "vocab_size": VOCABULARY,

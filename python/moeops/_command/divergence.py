@@ -12,9 +12,9 @@ from moeops import storage
 from moeops.transformers._files import by_module
 from moeops.transformers._modules import ExpertsModule
 from moeops.transformers._observe import Routed, in_step
+from moeops.transformers._progress import progress
 from moeops.transformers._quantized import QuantizedWeights, quantized_weights
 
-from .progress import progress
 from .source import Source
 
 # The files that stand in for some of the experts modules, by the modules' names.
@@ -94,7 +94,7 @@ def _divergence(before: torch.Tensor, after: torch.Tensor) -> torch.Tensor:
 def _standing_in(name: str, module: ExpertsModule, path: Path) -> Iterator[None]:
     own: Any = quantized_weights(module)
     weights = by_module({name: module}, storage.load(path, verify=False).weights)
-    QuantizedWeights(module, weights[name], None).attach(module)
+    QuantizedWeights(module, weights[name], {}).attach(module)
     try:
         yield
     finally:

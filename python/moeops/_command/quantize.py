@@ -19,10 +19,10 @@ from moeops.transformers import _folder
 from moeops.transformers._feedback import Pass, passes, quantize_layer
 from moeops.transformers._modules import Dense
 from moeops.transformers._observe import EnoughError, Routed, observe
+from moeops.transformers._progress import progress
 from moeops.transformers._quantized import quantized_weights, shapes_of
 
 from . import divergence, texts
-from .progress import progress
 from .source import Source, copy_small_files, find_folder
 from .work import Work
 
@@ -47,7 +47,9 @@ def quantize_model(
         )
         identity = _identity(source, folder)
         work.claim({"model": identity, "format": format, "calibration": read})
-        batches = texts.divide(read or work.once("tokens", lambda: texts.sample(source, folder)))
+        batches = texts.divide(
+            read or work.once("tokens", lambda: texts.from_model(source, folder))
+        )
         job = _Job(source, work, batches.calibration)
         formats = job.choose(format, budget)
         job.quantize(formats)

@@ -9,6 +9,7 @@ from typing import Any
 import huggingface_hub
 import torch
 
+from moeops._replacing import writing
 from moeops.transformers._load import load_from
 from moeops.transformers._modules import find_experts
 from moeops.transformers._rest import Stored
@@ -49,7 +50,8 @@ def copy_small_files(folder: Path, to: Path) -> None:
         if path.is_file() and path.name != "config.json" and ".index." not in path.name:
             copy = to / path.relative_to(folder)
             copy.parent.mkdir(exist_ok=True)
-            shutil.copyfile(path, copy)
+            with writing(copy):
+                shutil.copyfile(path, copy)
 
 
 class Source:

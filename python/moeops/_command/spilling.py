@@ -4,12 +4,14 @@ import mmap
 import tempfile
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
+from typing import IO
 
 import torch
 
+from moeops._replacing import writing
 from moeops.transformers._filling import Deferred
 from moeops.transformers._mapped import MappedFiles, bytes_of
 from moeops.transformers._rest import Stored, as_tensor
@@ -49,15 +51,23 @@ class SpillingFiles(MappedFiles):
         size = tensor.numel() * dtype.itemsize
         if size == 0:
             return tensor.to(dtype)
-        if size > len(self._free):
-            self._file = self._exits.enter_context(tempfile.TemporaryFile(dir=self._scratch))  # noqa: SIM115
-            self._file.truncate(max(size, _FILE_BYTES))
-            self._free = memoryview(self.track(mmap.mmap(self._file.fileno(), 0)))
-        # Not through the mapping, where a full disk would end the process.
-        for piece in tensor.flatten().split(_PIECE):
-            self._file.write(piece.to(dtype).contiguous().numpy().data)
-            self.release()
-        self._file.write(bytes(-size % 64))
-        self._file.flush()
+        with writing(f"a temporary file in {self._scratch}"):
+            if size > len(self._free):
+                self._file = tempfile.TemporaryFile(dir=self._scratch)  # noqa: SIM115
+                self._exits.callback(_discard, self._file)
+                self._file.truncate(max(size, _FILE_BYTES))
+                self._free = memoryview(self.track(mmap.mmap(self._file.fileno(), 0)))
+            # Not through the mapping, where a full disk would end the process.
+            for piece in tensor.flatten().split(_PIECE):
+                self._file.write(piece.to(dtype).contiguous().numpy().data)
+                self.release()
+            self._file.write(bytes(-size % 64))
+            self._file.flush()
         memory, self._free = self._free[:size], self._free[size + -size % 64 :]
         return bytes_of(memory).view(dtype).view(tensor.shape)
+
+
+def _discard(file: IO[bytes]) -> None:
+    """Closing would repeat the error of a write that failed."""
+    with suppress(OSError):
+        file.close()

@@ -25,7 +25,8 @@ class Work:
             raise ValueError(f"{out} cannot be replaced: name a new folder inside it")
         self.folder = self.out.with_name(f"{self.out.name}.partial")
         self.result = self.folder / "model"
-        self.folder.mkdir(parents=True, exist_ok=True)
+        # The work on a private OUT is private too.
+        self.folder.mkdir(0o700 if self.out.exists() else 0o777, parents=True, exist_ok=True)
         self._lock(exits)
         leftovers = list(self.folder.glob(f"**/{PREFIX}*"))
         if not (self.folder / "job.json").exists() and set(self.folder.rglob("*")) - {
@@ -78,6 +79,10 @@ class Work:
     def finish(self) -> None:
         for path in (*self.result.rglob("*"), self.result):
             sync(path)
+        if self.out.exists():
+            with suppress(PermissionError):
+                os.chown(self.result, self.out.stat().st_uid, self.out.stat().st_gid)
+            shutil.copymode(self.out, self.result)
         self.result.replace(self.out)
         sync(self.out.parent)
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -5,7 +5,7 @@ Importing this module makes `experts_implementation="moeops"` available.
 
 from transformers.integrations.moe import ExpertsInterface
 
-from . import _choice
+from . import _choice, _quantized
 from ._bypass import BypassWarning
 from ._calibrate import gather_importance
 from ._files import load_experts, save_experts
@@ -29,3 +29,4 @@ __all__ = [
 
 ExpertsInterface.register(IMPLEMENTATION, experts_forward)
 _choice.register()
+_quantized.guard_saving()

@@ -12,6 +12,7 @@ from ._mapped import CheckpointError
 from ._modules import ExpertsModule
 from ._naming import Place
 from ._quantized import by_name, misfit, shapes_of
+from ._sizes import EXPERTS, LAYERS, cite
 from ._views import alternate_outputs, transposed
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
@@ -55,17 +56,23 @@ class Sorter:
         done = {}
         for name, banks in self._banks.items():
             count, _, _ = self._shapes[name]["down"]
+            config = self._modules[name].config
             if not banks:
-                raise CheckpointError(f"the checkpoint has no weights for {name}")
-            order = [None] if None in banks else list(range(count))
+                raise CheckpointError(
+                    f"the checkpoint has no weights for {name}{cite(config, LAYERS)}"
+                )
+            order = [None] if None in banks else range(count)
             if extra := [expert for expert in banks if expert not in order]:
-                raise CheckpointError(f"the checkpoint has an expert {extra[0]} too many in {name}")
-            done[name] = by_name([banks.get(expert, {}) for expert in order])
+                fault = f"the checkpoint has an expert {extra[0]} too many in {name}"
+                raise CheckpointError(fault + cite(config, EXPERTS))
             if lacking := [expert for expert in order if expert not in banks]:
-                raise CheckpointError(f"the checkpoint lacks expert {lacking[0]} of {name}")
+                fault = f"the checkpoint lacks expert {lacking[0]} of {name}"
+                raise CheckpointError(fault + cite(config, EXPERTS))
+            done[name] = by_name([banks[expert] for expert in order])
             if reason := misfit(name, self._modules[name], done[name]):
                 formats = " and ".join(sorted({w.format.upper() for w in done[name].values()}))
-                raise CheckpointError(f"the {formats} checkpoint does not fit its config: {reason}")
+                fault = f"the {formats} checkpoint does not fit its config: {reason}"
+                raise CheckpointError(fault + cite(config, EXPERTS))
             _check_alike(name, done[name])
         return done
 

@@ -15,17 +15,20 @@ from ._modules import ExpertsModule
 from ._naming import Namer
 from ._rest import Defer
 from ._scheme import Scheme, unsupported
+from ._sizes import check_no_layer_is_left
 
 
 def split_checkpoint(
     files: MappedFiles,
     defer: Defer,
     scheme: Scheme,
+    whole: bool,
     model: Any,
     modules: Mapping[str, ExpertsModule],
     paths: Sequence[str],
     transforms: list[Any],
 ) -> Split:
+    """`whole` says that the caller has not asked for fewer layers."""
     tensors = files.read_shards(paths)
     quantized = take_quantized(tensors, scheme)
     namer, sorter = Namer(model, modules, transforms), Sorter(modules)
@@ -44,6 +47,8 @@ def split_checkpoint(
         if owner in stems or key.partition("_scale")[0] in stems:
             raise unsupported(f"{scheme.name} with {key}, which it would ignore")
     files.release()
+    if whole:
+        check_no_layer_is_left(model.config, [*tensors, *quantized])
 
     rest = defer({**tensors, **quantized}, model.config.dtype)
     return Split(sorter.finish(), rest, transforms)

@@ -4,6 +4,7 @@ It goes an expert at a time, because a large layer's Hessians would not fit in m
 """
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -14,7 +15,8 @@ from moeops import Weight, project, quantize
 from ._activation import activate
 from ._modules import Dense, ExpertsModule, projections, to_module_order, weighs_inputs
 from ._observe import Routed
-from ._quantized import shapes_of
+from ._quantized import by_name, shapes_of
+from ._views import some_experts
 
 ROTATION = 32  # divides every K that the formats take, and wider ones do no better
 SHARED = 0.5  # what the layer's Hessian counts for, beside an expert's own
@@ -59,12 +61,14 @@ def passes(
 def quantize_layer(
     module: ExpertsModule, experts: Iterable[Pass], format: str, routed: Routed
 ) -> dict[str, Weight]:
+    """One bank, unless plain rounding serves some expert better. Each such has its own."""
     first_name, _ = projections(module)
     count, hidden, width = shapes_of(module)["down"]
     first_signs, down_signs = _signs(hidden), _signs(width)
     # A layer's experts all read the same features, so each can learn from all the tokens too.
     shared = _products(routed.hidden_states.float())
     firsts, downs, ratios = _Stack(count), _Stack(count), []
+    rivals: dict[int, tuple[dict[str, Weight], torch.Tensor, torch.Tensor]] = {}
     for expert, (first, down, tokens, router, x, inner) in enumerate(experts):
         weights = router / router.square().mean().sqrt().clamp(min=1e-20)
         new_first = quantize(
@@ -76,11 +80,10 @@ def quantize_layer(
         )
         new_first = dataclasses.replace(new_first, bias=first.bias)
         new_inner = _inner(module, new_first, x)
-        if not weighs_inputs(module):
-            inner, new_inner = inner * weights, new_inner * weights
-        hessian = _products(new_inner)
+        emphasis = torch.ones_like(weights) if weighs_inputs(module) else weights
+        hessian = _products(new_inner * emphasis)
         new_down = quantize(
-            _refit(down.data, inner, new_inner, hessian),
+            _refit(down.data, inner * emphasis, new_inner * emphasis, hessian),
             format,
             hessian=hessian,
             damping=DOWN_DAMPING + DOWN_DAMPING_TOKENS / max(len(x), 1),
@@ -90,10 +93,46 @@ def quantize_layer(
         del hessian
         firsts.put(expert, new_first)
         downs.put(expert, dataclasses.replace(new_down, bias=down.bias))
+        before, after = project(down.data, inner), project(new_down, new_inner)
         some = slice(None, None, len(x) // GAIN_TOKENS + 1)
-        before, after = project(down.data, inner[some]), project(new_down, new_inner[some])
-        ratios.append(before.norm(dim=1) / after.norm(dim=1))
-    return {first_name: firsts.weight, "down": _amplify(downs.weight, torch.cat(ratios))}
+        ratios.append(before[some].norm(dim=1) / after[some].norm(dim=1))
+
+        plain_first = dataclasses.replace(quantize(first.data, format), bias=first.bias)
+        plain_down = quantize(down.data, format)
+        plain_after = project(plain_down, _inner(module, plain_first, x))
+        bar = _error_terms(before, plain_after, emphasis)[0]
+        terms = _error_terms(before, after, emphasis)
+        if _exceeds(terms, 1, bar) or _exceeds(terms, _most_gain(new_down), bar):
+            plain = {
+                first_name: plain_first,
+                "down": dataclasses.replace(plain_down, bias=down.bias),
+            }
+            rivals[expert] = plain, terms, bar
+
+    gain = _gain(downs.weight, torch.cat(ratios))
+    stack = {first_name: firsts.weight, "down": _amplify(downs.weight, gain)}
+    spared = {e: plain for e, (plain, terms, bar) in rivals.items() if _exceeds(terms, gain, bar)}
+    edges = sorted({0, count, *spared, *(expert + 1 for expert in spared)})
+    return by_name(
+        [
+            spared.get(start) or {name: some_experts(w, start, end) for name, w in stack.items()}
+            for start, end in itertools.pairwise(edges)
+        ]
+    )
+
+
+def _error_terms(right: torch.Tensor, got: torch.Tensor, emphasis: torch.Tensor) -> torch.Tensor:
+    """[3, 2]: the squared error of `(1 + g) * got` as a polynomial in g, with the tokens counted
+    alike and by `emphasis`.
+    """
+    error = got - right
+    products = [(error * error).sum(1), 2 * (error * got).sum(1), (got * got).sum(1)]
+    return torch.stack(products) @ torch.cat([torch.ones_like(emphasis), emphasis.square()], 1)
+
+
+def _exceeds(terms: torch.Tensor, gain: float, bar: torch.Tensor) -> bool:
+    """Whether either error is over the bar."""
+    return bool((terms[0] + (gain - 1) * (terms[1] + (gain - 1) * terms[2]) > bar).any())
 
 
 class _Stack:
@@ -139,7 +178,10 @@ def _refit(
         return down
     system = hessian.double()
     ridge = RIDGE + RIDGE_TOKENS * len(system) / len(inner)
-    system.diagonal().add_(ridge * system.diagonal().median())
+    # A typical unit sets its scale, which neither a few huge ones nor many faint ones may do.
+    levels = system.diagonal().sort().values
+    level = max(levels[(len(levels) - 1) // 2], levels[: len(levels) - len(levels) // 16].mean())
+    system.diagonal().add_(ridge * level)
     # Transposed, it is in LAPACK's order, and is factored where it lies.
     factor, singular = system.mT, torch.empty((), dtype=torch.int32, device="cpu")
     torch.linalg.cholesky_ex(factor, upper=True, out=(factor, singular))
@@ -151,10 +193,17 @@ def _refit(
     return torch.add(down, change.T.float())
 
 
-def _amplify(down: Weight, ratios: torch.Tensor) -> Weight:
+def _most_gain(down: Weight) -> float:
+    return 1 if down.super_scale is None else MOST_GAIN
+
+
+def _gain(down: Weight, ratios: torch.Tensor) -> float:
     """Two bits shrink an expert's output. This gives the median token its length back."""
     ratios = ratios[ratios.isfinite()]
-    if down.super_scale is None or len(ratios) == 0:
+    return float(ratios.median().clamp(1, _most_gain(down))) if len(ratios) else 1
+
+
+def _amplify(down: Weight, gain: float) -> Weight:
+    if down.super_scale is None:
         return down
-    gain = float(ratios.median().clamp(1, MOST_GAIN))
     return dataclasses.replace(down, super_scale=down.super_scale * gain)

@@ -7,22 +7,24 @@ import torch
 
 from moeops import Weight, storage
 
+from ._mapped import Stamp
 from ._modules import ExpertsModule, adapted, find_experts
+from ._origin import differ, origin_in, origin_of
 from ._packing import packed
 from ._quantize import check_runnable, install
-from ._quantized import QuantizedWeights, misfit, origin_of, quantized_weights
+from ._quantized import QuantizedWeights, misfit, quantized_weights
 
 
 def save_experts(model: torch.nn.Module, path: str | os.PathLike[str]) -> None:
     """Saves the quantized experts, and nothing else of the model, to one safetensors file."""
     weights: dict[str, Weight] = {}
-    notes = {}
+    notes: dict[str, str] = {}
     for name, module in find_experts(model).items():
         if not (quantized := quantized_weights(module)):
             raise ValueError(f"{name} is not quantized: call quantize_experts first")
+        quantized.check_files()
         weights |= {f"{name}.{key}": weight for key, weight in quantized.weights.items()}
-        if quantized.origin is not None:
-            notes[f"{name}.origin"] = quantized.origin
+        notes |= {f"{name}.{key}": checksum for key, checksum in quantized.origin.items()}
     storage.save(path, weights, notes)
 
 
@@ -64,15 +66,17 @@ def _read(
         raise mismatch(str(error)) from None
     new = {}
     for name, module in modules.items():
-        origins = notes.get(f"{name}.origin"), origin_of(module)
-        if check_origin and None not in origins and origins[0] != origins[1]:
+        origin = origin_in(notes, name)
+        if check_origin and differ(origin, origin_of(module)):
             raise mismatch(
                 f"{name} was quantized from other weights (check_origin=False loads it anyway)"
             )
-        new[module] = QuantizedWeights(module, owned[name], origins[0])
-    if pack:
-        for quantized in new.values():
+        new[module] = QuantizedWeights(module, owned[name], origin)
+    for quantized in new.values():
+        if pack:
             quantized.weights = packed(quantized.weights)
+        else:
+            quantized.stamps = [Stamp.of(path)]
     return new
 
 

@@ -1,6 +1,7 @@
 """Runs transformers' from_pretrained, but keeps the experts' tensors from it."""
 
 import dataclasses
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,9 +9,10 @@ import torch
 
 from moeops import Weight
 
-from ._mapped import MappedFiles
+from ._mapped import CheckpointError, MappedFiles
 from ._modules import ExpertsModule, find_experts, parameter_names
 from ._quantize import check_runnable
+from ._sizes import behind, cite
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Loaded(NamedTuple):
 
 
 def load_around_experts(
-    model_class: Any, name: str | None, split: Callable[..., Split], **kwargs: Any
+    model_class: Any, name: str | None, layout: str, split: Callable[..., Split], /, **kwargs: Any
 ) -> Loaded:
     """`split` gets the empty model, its experts modules, the files' paths and their transforms."""
     found = []
@@ -55,6 +57,7 @@ def load_around_experts(
         result = model_class._load_pretrained_model(model, rest, paths, settings, *more, **named)
         for prefix, module in modules.items():
             result[0].missing_keys -= {f"{prefix}.{key}" for key in parameter_names(module)}
+        _check_filled(model, layout, result[0])
         return result
 
     # from_pretrained has no hook between building a model and filling it. So it is called on a
@@ -66,4 +69,23 @@ def load_around_experts(
     }
     stand_in: Any = type(model_class.__name__, (model_class,), members)
     model, report = stand_in.from_pretrained(name, output_loading_info=True, **kwargs)
+    if report["missing_keys"]:
+        raise _nothing_fits(model, layout, min(report["missing_keys"]))
     return Loaded(model, report, *found.pop())
+
+
+def _check_filled(model: Any, layout: str, report: Any) -> None:
+    """Next, transformers would allocate whatever is wanting, at any size that the config gives."""
+    if report.mismatched_keys:
+        key, found, wanted = min(report.mismatched_keys)
+        raise _nothing_fits(model, layout, key, f", which is {list(wanted)} and not {list(found)}")
+    tied = {key for pair in model.all_tied_weights_keys.items() for key in pair}
+    optional = model._keys_to_ignore_on_load_missing or ()
+    for key in sorted(report.missing_keys - tied):
+        if not any(re.search(pattern, key) for pattern in optional):
+            raise _nothing_fits(model, layout, key)
+
+
+def _nothing_fits(model: Any, layout: str, key: str, shapes: str = "") -> CheckpointError:
+    fields = cite(model.config, behind(key))
+    return CheckpointError(f"the {layout} checkpoint has nothing that fits {key}{shapes}{fields}")

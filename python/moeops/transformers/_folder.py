@@ -10,6 +10,7 @@ import torch
 
 from moeops import Weight, storage
 from moeops._arrays import dtype_name
+from moeops._replacing import writing
 from moeops._safetensors import Spec, lay_out
 
 from ._files import by_module
@@ -18,6 +19,7 @@ from ._mapped import CheckpointError, MappedFiles
 from ._modules import ExpertsModule
 from ._rest import Defer, Stored, as_tensor
 from ._scheme import FOLDER_METHOD, FOLDER_VERSION
+from ._sizes import EXPERTS, LAYERS, cite
 
 # The index has a name that from_pretrained does not look for unasked, since it would make the
 # experts random.
@@ -45,11 +47,16 @@ def write(
     for path in (folder / _REST, *experts):
         with safetensors.safe_open(path, "numpy") as file:
             index |= dict.fromkeys(file.keys(), path.name)
-    (folder / _INDEX).write_text(json.dumps({"metadata": {}, "weight_map": index}, indent=2))
+    _write_json(folder / _INDEX, {"metadata": {}, "weight_map": index})
     (config.get("text_config") or {}).pop("quantization_config", None)
     config.pop("transformers_weights", None)
     config["quantization_config"] = {"quant_method": FOLDER_METHOD, "version": FOLDER_VERSION}
-    (folder / "config.json").write_text(json.dumps(config, indent=2))
+    _write_json(folder / "config.json", config)
+
+
+def _write_json(path: Path, value: object) -> None:
+    with writing(path):
+        path.write_text(json.dumps(value, indent=2))
 
 
 def _dtype_of(config: dict[str, Any]) -> torch.dtype:
@@ -69,7 +76,7 @@ def _write_rest(
         for key, stored in rest.items()
     }
     head, starts = lay_out(specs, {"format": "pt"})
-    with path.open("wb") as file:
+    with writing(path), path.open("wb") as file:
         file.write(head)
         for key in starts:
             for piece in as_tensor(key, rest[key], dtype).flatten().split(_PIECE):
@@ -95,7 +102,8 @@ def split_folder(
     try:
         experts = by_module(modules, _renamed(weights, modules))
     except LookupError as error:
-        raise CheckpointError(f"the moeops checkpoint does not fit its config: {error}") from error
+        fault = f"the moeops checkpoint does not fit its config: {error}"
+        raise CheckpointError(fault + cite(model.config, f"{LAYERS}|{EXPERTS}")) from error
     return Split(experts, defer(tensors, model.config.dtype), transforms)
 
 

@@ -44,7 +44,8 @@ def split_gguf(
     makers = convert(model, architecture, tensors)
     # What is left belongs to no parameter, and llama.cpp would not ignore it.
     for key in tensors:
-        if (layer := re.match(r"blk\.(\d+)\.", key)) and layer[1] in by_layer:
+        layer = re.match(r"blk\.(\d+)\.", key)
+        if not layer or int(layer[1]) < model.config.get_text_config().num_hidden_layers:
             raise CheckpointError(f"transformers has no place for {key} of GGUF's {architecture}")
     files.release()
     return Split(sorter.finish(), {key: Deferred(make, files) for key, make in makers.items()}, [])

@@ -67,7 +67,7 @@ def _take(tensors: Tensors, layout: str, *names: str) -> torch.Tensor:
 
 
 def _group(scheme: Scheme, n: int, k: int, scales: tuple[int, ...]) -> dict[str, int]:
-    """The declared group that gives `scales` its shape. Without one, the shapes must divide."""
+    """The declared group that gives `scales` its shape. Without one, the shapes must tell."""
     for outputs, inputs in scheme.groups:
         if (-(-n // outputs), -(-k // inputs)) == scales:
             return {"group_outputs": outputs, "group_inputs": inputs}
@@ -86,13 +86,14 @@ def _gptq_or_awq(tensors: Tensors, stem: str, scheme: Scheme) -> Weight:
             f"{stem}qweight is GPTQ or AWQ, but no quantization_config in config.json says which"
         )
     format = scheme.name.removesuffix("_v2")
-    data, scales, zeros = (
-        _take(tensors, format.upper(), stem + part) for part in ("qweight", "scales", "qzeros")
-    )
-    if scheme.name == "gptq_v2":
-        zeros = zeros - 0x11111111
+    data, scales = (_take(tensors, format.upper(), stem + part) for part in ("qweight", "scales"))
     k = _matrix(f"{stem}qweight", data)[0] * (8 if format == "gptq" else 1)
     groups, n = _matrix(f"{stem}scales", scales)
+    if scheme.is_symmetric(stem.removesuffix(".")):
+        zeros = _eights(stem, tensors.pop(f"{stem}qzeros", None), scales, format)
+    else:
+        zeros = _take(tensors, format.upper(), f"{stem}qzeros")
+        zeros = zeros - 0x11111111 if scheme.name == "gptq_v2" else zeros
     return Weight(
         format,
         data,
@@ -101,6 +102,23 @@ def _gptq_or_awq(tensors: Tensors, stem: str, scheme: Scheme) -> Weight:
         input_groups=tensors.pop(f"{stem}g_idx", None),
         group_inputs=_group(scheme, n, k, (n, groups)).get("group_inputs", 0),
     )
+
+
+def _eights(
+    stem: str, stored: torch.Tensor | None, scales: torch.Tensor, format: str
+) -> torch.Tensor:
+    """Symmetric zeros. Tools store 7 or 8 for them, or nothing, but never different values."""
+    *groups, n = scales.shape
+    word = 0x77777777 if format == "gptq" else 0x88888888 - (1 << 32)
+    zeros = torch.full((*groups, -(-n // 8)), word, dtype=torch.int32, device="cpu")
+    if stored is None or stored.numel() == 0:
+        return zeros
+    if stored.dtype == zeros.dtype and torch.equal(stored, zeros):
+        return stored
+    nibbles = torch.stack([stored.int() >> shift & 15 for shift in range(0, 32, 4)], -1)
+    if len(nibbles.flatten(-2)[..., :n].unique()) > 1:
+        raise CheckpointError(f"{stem}qzeros vary, but the config says that they are symmetric")
+    return zeros
 
 
 def _compressed(tensors: Tensors, stem: str, scheme: Scheme) -> Weight:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import transformers
+from huggingface_hub.errors import StrictDataclassError
 from transformers.utils.hub import cached_file
 
 from moeops import Experts, MoeError, Weight
@@ -18,14 +19,16 @@ from ._checkpoint import split_checkpoint
 from ._filling import load_around_experts
 from ._folder import VARIANT, split_folder
 from ._gguf import split_gguf
-from ._gguf_config import read_gguf_config
+from ._gguf_config import check_gguf_config, read_gguf_config
 from ._mapped import CheckpointError, MappedFiles
 from ._modules import IMPLEMENTATION, ExpertsModule
+from ._origin import origin_of_banks
 from ._packing import gains_from_packing, pack_in_steps, step_for
 from ._quantize import check_runnable
-from ._quantized import QuantizedWeights, origin_of_weights
+from ._quantized import QuantizedWeights, by_bank
 from ._rest import Defer, defer_to_memory
 from ._scheme import FOLDER_METHOD, read_scheme
+from ._sizes import check_sizes
 
 _HUB = (
     "cache_dir",
@@ -89,25 +92,32 @@ def load_from(
         gguf_file = cached_file(name, os.fspath(gguf_file), **hub)
     kwargs.pop("trust_remote_code", None)  # Model cards ask for it, but only stock classes can run.
     wants_report = kwargs.pop("output_loading_info", False)
-    config, kwargs = _read_config(name, gguf_file, model_class, hub, kwargs)
+    whole = not kwargs.keys() & {"config", "num_hidden_layers"}
+    chosen = set(kwargs)
+    check_sizes(kwargs)
+    try:
+        config, kwargs = _read_config(name, gguf_file, model_class, hub, kwargs)
+    except StrictDataclassError as error:
+        raise CheckpointError(f"the config is not valid: {' '.join(str(error).split())}") from error
+    check_sizes(config.to_dict())
     scheme = read_scheme(_take_quantization(config))
     model_class, config = _choose_class(model_class, config)
 
     if gguf_file is None:
-        split = functools.partial(split_checkpoint, files, defer, scheme)
+        split = functools.partial(split_checkpoint, files, defer, scheme, whole)
         if scheme.name == FOLDER_METHOD:
             split, kwargs["variant"] = functools.partial(split_folder, files, defer), VARIANT
-        loaded = load_around_experts(model_class, name, split, config=config, **hub, **kwargs)
+        loaded = load_around_experts(
+            model_class, name, scheme.name, split, config=config, **hub, **kwargs
+        )
     else:
+        check_gguf_config(gguf_file, config.get_text_config(), chosen)
         # Given the file, from_pretrained would decode all of it.
         split = functools.partial(split_gguf, files, gguf_file)
         kwargs.update(dtype=_gguf_dtype(kwargs, config), state_dict={})
-        loaded = load_around_experts(model_class, None, split, config=config, **kwargs)
+        loaded = load_around_experts(model_class, None, "GGUF", split, config=config, **kwargs)
     model, report, modules, experts = loaded
     model.name_or_path = model.config.name_or_path = name
-    if wrong := [*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]:
-        layout = "GGUF" if gguf_file else scheme.name
-        raise CheckpointError(f"the {layout} checkpoint has nothing that fits {min(wrong)}")
     model.set_experts_implementation(IMPLEMENTATION)
     _install(modules, experts, files, pack)
     return (model, report) if wants_report else model
@@ -125,6 +135,7 @@ def _read_config(
         return read_gguf_config(gguf_file, kwargs), kwargs | dtypes
     source = source or name
     settings, _ = transformers.PreTrainedConfig.get_config_dict(source, **hub)
+    check_sizes(settings)
     kind = settings.get("model_type")
     kwargs = kwargs | {"return_unused_kwargs": True}
     if model_class is not None:
@@ -187,7 +198,7 @@ def _install(
     for name, module in modules.items():
         check_runnable(module)  # again, since from_pretrained may have added an adapter
         weights = experts.pop(name)
-        quantized = QuantizedWeights(module, weights, origin_of_weights(weights))
+        quantized = QuantizedWeights(module, weights, origin_of_banks(by_bank(weights)))
         files.release()
         try:
             if pack or (pack is None and any(map(gains_from_packing, weights.values()))):
@@ -195,5 +206,8 @@ def _install(
             Experts(quantized.banks(), **recognise(module, quantized.shapes["down"][2])._asdict())
         except MoeError as error:
             raise CheckpointError(f"moeops cannot run {name}: {error}") from error
+        quantized.stamps = files.stamps_behind(
+            array for weight in quantized.weights.values() for array in weight.arrays.values()
+        )
         quantized.attach(module)
         files.release()

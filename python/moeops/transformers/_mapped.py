@@ -2,10 +2,13 @@
 
 import json
 import mmap
+import os
 import warnings
 import weakref
+from bisect import bisect_left
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import safetensors
 import torch
@@ -35,16 +38,53 @@ class CheckpointError(ValueError):
     """The checkpoint is damaged or incomplete, or in a layout that moeops cannot run."""
 
 
+class Stamp(NamedTuple):
+    """A file as it was when it was mapped. Writing into it would change the tensors."""
+
+    path: str
+    status: os.stat_result
+
+    @classmethod
+    def of(cls, path: str | os.PathLike[str]) -> Self:
+        return cls(os.path.realpath(path), os.stat(path))
+
+    def check(self) -> None:
+        """A file that is removed, or replaced by another, leaves the mapping as it was."""
+        try:
+            now, then = os.stat(self.path), self.status
+        except OSError:
+            return
+        changed = (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns)
+        if changed and os.path.samestat(now, then):
+            raise RuntimeError(
+                f"{self.path} was written to while the experts were mapped from it: load them again"
+            )
+
+
 class MappedFiles:
     """A mapping lasts for as long as a tensor points into it, and no longer."""
 
     def __init__(self) -> None:
         self._mappings: list[weakref.ref[mmap.mmap]] = []
         self.paths: list[Path] = []  # of the shards
+        self._places: list[tuple[weakref.ref[mmap.mmap], int, Stamp]] = []
 
     def map(self, path: str) -> mmap.mmap:
         with open(path, "rb") as file:
-            return self.track(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            mapping = self.track(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        start = bytes_of(memoryview(mapping)).data_ptr()
+        self._places.append((weakref.ref(mapping), start, Stamp.of(path)))
+        return mapping
+
+    def stamps_behind(self, tensors: Iterable[Any]) -> list[Stamp]:
+        """Of the files that any of them lies in."""
+        addresses = sorted(tensor.data_ptr() for tensor in tensors)
+        return [
+            stamp
+            for mapping, start, stamp in self._places
+            if mapping() is not None
+            and bisect_left(addresses, start) < bisect_left(addresses, start + stamp.status.st_size)
+        ]
 
     def track(self, mapping: mmap.mmap) -> mmap.mmap:
         """It must be a shared mapping of a file, or `release` would lose its bytes."""

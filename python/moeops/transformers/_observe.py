@@ -3,8 +3,8 @@
 Each batch has a greenlet, which waits at an experts module until the others have caught up.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -35,6 +35,15 @@ class EnoughError(Exception):
     """Raised by an observer that has no use for the later layers."""
 
 
+@contextmanager
+def evaluating(model: torch.nn.Module) -> Iterator[None]:
+    with ExitStack() as undo, torch.no_grad(), torch.autocast("cpu", enabled=False):
+        for part in model.modules():
+            undo.callback(setattr, part, "training", part.training)
+        model.eval()
+        yield
+
+
 def in_step(
     model: torch.nn.Module,
     modules: Mapping[str, ExpertsModule],
@@ -51,10 +60,7 @@ def in_step(
     def wait(name: str, *args: Any, **kwargs: Any) -> Any:
         return driver.switch(name, Routed(*args, **kwargs))
 
-    with ExitStack() as undo, torch.no_grad(), torch.autocast("cpu", enabled=False):
-        for part in model.modules():
-            undo.callback(setattr, part, "training", part.training)
-        model.eval()
+    with evaluating(model), ExitStack() as undo:
         for name, module in modules.items():
             undo.callback(_set_forward, module, vars(module).get("forward"))
             _set_forward(module, partial(wait, name))

@@ -4,19 +4,21 @@ import contextlib
 import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import torch
-from tqdm.auto import tqdm  # type: ignore[import-untyped]
 
 from moeops import MoeError, Weight, pack, quantize
 
-from . import _families, _modules
+from . import _families, _modules, _progress
 from ._activation import recognise
 from ._bypass import warn_if_bypassed
 from ._feedback import passes, quantize_layer
 from ._modules import Dense, ExpertsModule
 from ._observe import Routed, observe
-from ._quantized import QuantizedWeights, origin_of, quantized_weights, shapes_of
+from ._origin import origin_of
+from ._quantized import QuantizedWeights, quantized_weights, shapes_of
+from ._sampling import sample
 
 FORMATS = ("wint2", "q4_0", "q8_0")
 
@@ -32,8 +34,9 @@ def quantize_experts(
     """Quantizes every expert to "wint2", "q4_0" or "q8_0", packs it, and frees the originals.
 
     `importance` comes from `gather_importance`. Slower and better is `calibration`, the token ids
-    [windows, length] of a sample text, which adds a rotation and error feedback. The model changes
-    only once every layer is done, so an error or an interrupt leaves it as it was.
+    [windows, length] of a sample text, which adds a rotation and error feedback. Given neither,
+    WINT2 calibrates on text that the model writes. The model changes only once every layer is
+    done, so an error or an interrupt leaves it as it was.
     """
     if str(format).lower() not in FORMATS:
         raise ValueError(f"format is {format!r}, but must be one of {', '.join(FORMATS)}")
@@ -42,9 +45,9 @@ def quantize_experts(
     with _modules.adapted(model) as modules:
         for name, module in modules.items():
             _rehearse(name, module, format, importance)
-        bar = tqdm(
-            None, f"Quantizing to {format}", len(modules), unit="layer", disable=not progress
-        )
+        if format.lower() == "wint2" and calibration is None and importance is None:
+            calibration = _own_text(model, progress)
+        bar = _progress.progress(f"Quantizing to {format}", len(modules), "layer", progress)
         done: dict[ExpertsModule, QuantizedWeights] = {}
 
         def quantize_once(name: str, routed: Routed | None = None) -> None:
@@ -108,6 +111,15 @@ def _is_mapped(tensor: torch.Tensor) -> bool:
     return tensor.is_cpu and not tensor.untyped_storage().resizable()
 
 
+def _own_text(model: Any, progress: bool) -> torch.Tensor:
+    if not (hasattr(model, "can_generate") and model.can_generate()):
+        raise ValueError(
+            f"WINT2 needs calibration or importance, and {type(model).__name__} cannot write a "
+            "text of its own"
+        )
+    return torch.tensor(sample(model, model.name_or_path, progress), device="cpu")
+
+
 def _check_calibration(ids: object, importance: object) -> None:
     if importance is not None:
         raise ValueError("importance is given, but so is calibration, which includes it")
@@ -133,8 +145,8 @@ def _rehearse(
         check_runnable(module)
         weights = _modules.dense_weights(module, _modules.parameters(module))
         samples = {key: weight.data[:, :1] for key, weight in weights.items()}
-    for projection, sample in samples.items():
-        _quantize_matrix(f"{name}.{projection}", sample, format, importance)
+    for projection, rows in samples.items():
+        _quantize_matrix(f"{name}.{projection}", rows, format, importance)
 
 
 def _floats(module: ExpertsModule, projection: str) -> Dense:
@@ -152,7 +164,7 @@ def _each_expert(module: ExpertsModule) -> Iterator[dict[str, Dense]]:
     if not (weights := quantized_weights(module)):
         bank = _modules.dense_bank(module, _modules.parameters(module))
         fields = {field: weight for field, weight in vars(bank).items() if weight is not None}
-        weights = QuantizedWeights(module, fields, None)
+        weights = QuantizedWeights(module, fields, {})
     return weights.each_expert()
 
 

@@ -1,17 +1,19 @@
 """The child module that stands in for an experts module's parameters once they are quantized."""
 
 import copy
-import zlib
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+from transformers import PreTrainedModel
 
 from moeops import Bank, Weight, dequantize, unpack
 from moeops._call import Call
 from moeops._handles import Handle
 from moeops._weights import describe_unpacked
 
+from ._mapped import Stamp
 from ._modules import (
     IMPLEMENTATION,
     Dense,
@@ -23,6 +25,11 @@ from ._modules import (
 from ._views import some_experts
 
 _CHILD = "moeops_weights"
+_UNSAVABLE = (
+    "A state dict cannot hold experts that moeops has quantized, and from_pretrained would fill "
+    "the gap with random ones. Save them with moeops.transformers.save_experts, or call "
+    "dequantize_experts first."
+)
 
 
 class QuantizedWeights(torch.nn.Module):
@@ -33,12 +40,22 @@ class QuantizedWeights(torch.nn.Module):
     """
 
     def __init__(
-        self, module: ExpertsModule, weights: dict[str, Weight], origin: str | None
+        self, module: ExpertsModule, weights: dict[str, Weight], origin: Mapping[str, str]
     ) -> None:
         super().__init__()
         self.weights = weights
         self.origin = origin
         self.shapes = shapes_of(module)
+        self.stamps: list[Stamp] = []  # of the files that the weights are mapped from
+
+    def check_files(self) -> None:
+        for stamp in self.stamps:
+            stamp.check()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has its own bytes."""
+        self.check_files()
+        return {**vars(self), "stamps": []}
 
     def banks(self) -> list[Bank]:
         """In the order of their experts."""
@@ -50,6 +67,7 @@ class QuantizedWeights(torch.nn.Module):
 
     def decode(self, projection: str, dtype: torch.dtype) -> Dense:
         """One projection of all the experts, with the gate half first."""
+        self.check_files()
         data: Any = None
         bias, first = None, 0
         for bank in by_bank(self.weights):
@@ -70,6 +88,7 @@ class QuantizedWeights(torch.nn.Module):
 
     def each_expert(self) -> Iterator[dict[str, Dense]]:
         """Its projections [N, K] in f32, with the gate half first."""
+        self.check_files()
         for bank in by_bank(self.weights):
             plain = {field: unpack(w) if w.format == "packed" else w for field, w in bank.items()}
             for expert in range((1, *plain["down"].shape)[-3]):
@@ -106,11 +125,20 @@ class QuantizedWeights(torch.nn.Module):
         module.config = self.model_config
 
     def _save_to_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        raise RuntimeError(
-            "A state dict cannot hold experts that moeops has quantized, and from_pretrained would "
-            "fill the gap with random ones. Save them with moeops.transformers.save_experts, or "
-            "call dequantize_experts first."
-        )
+        raise RuntimeError(_UNSAVABLE)
+
+
+def guard_saving() -> None:
+    """save_pretrained rewrites config.json before it asks for the state dict."""
+    save = PreTrainedModel.save_pretrained
+
+    @functools.wraps(save)
+    def save_pretrained(model: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+        if any(isinstance(module, QuantizedWeights) for module in model.modules()):
+            raise RuntimeError(_UNSAVABLE)
+        return save(model, *args, **kwargs)  # type: ignore[arg-type]
+
+    PreTrainedModel.save_pretrained = save_pretrained  # type: ignore[method-assign, assignment]
 
 
 def _one_expert(weight: Weight, expert: int) -> Any:
@@ -155,27 +183,6 @@ def shapes_of(module: ExpertsModule) -> dict[str, tuple[int, ...]]:
         return quantized.shapes
     weights = dense_weights(module, parameters(module))
     return {name: tuple(weight.data.shape) for name, weight in weights.items()}
-
-
-def origin_of(module: ExpertsModule) -> str | None:
-    """Tells checkpoints of one shape apart, by a sample of signs, which no cast changes."""
-    if quantized := quantized_weights(module):
-        return quantized.origin
-    sample = dense_weights(module, parameters(module))["down"].data[:, 0]
-    return None if sample.is_meta else _signature([sample])
-
-
-def origin_of_weights(weights: Mapping[str, Weight]) -> str | None:
-    """The same, if they are floats and not packed."""
-    downs = [bank["down"] for bank in by_bank(weights)]
-    if any(down.format != "dense" for down in downs):
-        return None
-    return _signature([down.data[..., 0, :] for down in downs])
-
-
-def _signature(samples: Sequence[torch.Tensor]) -> str:
-    signs = b"".join(sample.signbit().cpu().numpy().tobytes() for sample in samples)
-    return f"{zlib.crc32(signs):08x}"
 
 
 def misfit(name: str, module: ExpertsModule, weights: Mapping[str, Weight]) -> str | None:

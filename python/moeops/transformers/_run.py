@@ -45,7 +45,9 @@ def run(
         list(module._parameters),
         *[(t.data_ptr(), t.dtype, t.shape, t.stride()) for t in tensors.values()],
     ]
-    owner = quantized_weights(module) or module
+    if quantized := quantized_weights(module):
+        quantized.check_files()
+    owner = quantized or module
     plan = _plans.get(owner)
     if plan is None or plan.key != key:
         plan = _plans[owner] = _make_plan(module, tensors, key)

@@ -1,5 +1,6 @@
 """Reads a checkpoint's `quantization_config`, and refuses what moeops cannot run."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -24,6 +25,11 @@ class Scheme(NamedTuple):
     name: str
     # The outputs and inputs that may share a scale. A ragged last group hides them from the shapes.
     groups: tuple[tuple[int, int], ...] = ()
+    # In GPTQ and AWQ, the first pattern that matches a matrix's name says whether its zero is 8.
+    symmetry: tuple[tuple[str, bool], ...] = ()
+
+    def is_symmetric(self, name: str) -> bool:
+        return next((sym for pattern, sym in self.symmetry if re.match(pattern, name)), False)
 
 
 def unsupported(layout: str) -> CheckpointError:
@@ -82,7 +88,14 @@ def _four_bits(method: str, config: Mapping[str, Any], formats: tuple[str, ...])
         if (bits := rule.get("bits", rule.get("w_bit", 4))) != 4:
             raise unsupported(f"{method} with {bits} bits")
     groups = tuple((1, rule["group_size"]) for rule in rules if rule.get("group_size", 0) > 0)
-    return Scheme("gptq_v2" if "gptq_v2" in named else method, groups)
+    usual = bool(config.get("sym") if method == "gptq" else config.get("zero_point") is False)
+    special = [
+        (pattern.removeprefix("+:"), bool((rule or {}).get("sym", usual)))
+        for pattern, rule in (config.get("dynamic") or {}).items()
+        if not pattern.startswith("-:")
+    ]
+    symmetry = [*special, ("", usual)] if any(s != usual for _, s in special) else [("", usual)]
+    return Scheme("gptq_v2" if "gptq_v2" in named else method, groups, tuple(symmetry))
 
 
 def _compressed_tensors(config: Mapping[str, Any]) -> Scheme:
