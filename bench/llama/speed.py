@@ -79,7 +79,7 @@ def draw(results: dict[str, Speeds], depths: list[int]) -> Figure:
     figure = Figure(figsize=(2.2 * len(results) + 0.4, 4), layout="constrained")
     grid = figure.subplots(2, len(results), sharex=True, squeeze=False)
     for row, workload in zip(grid, WORKLOADS, strict=True):
-        row[0].set_ylabel(f"{workload.capitalize()}, tokens a second")
+        row[0].set_ylabel(f"{workload.capitalize()}, tokens/s")
         for axes, speeds in zip(row, results.values(), strict=True):
             for name, colour in COLOURS.items():
                 medians = [statistics.median(speeds[name, workload, depth]) for depth in depths]

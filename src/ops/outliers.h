@@ -11,7 +11,7 @@
  * long tails, and so a higher ratio for the same error. */
 #define MOE_MOST_FOR_GATE_AND_UP 5.0F
 #define MOE_MOST_FOR_ONE_PRODUCT 9.0F
-#define MOE_MOST_FOR_DOWN 12.0F
+#define MOE_MOST_FOR_DOWN 13.0F
 
 typedef struct moe_row_levels {
     bool has_outlier[2]; /* for steps that one unit has to itself, and that two share */
