@@ -3,6 +3,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "checkpoint/views.h"
 #include "checkpoint/words.h"
 
 typedef struct part {

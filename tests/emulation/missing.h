@@ -42,6 +42,9 @@ static inline __m512i emulated_cvtepi8_epi32(__m128i a) {
     EACH_LANE(i, i32, 16, (int8_t)x.u8[i]);
 }
 
+#undef _mm512_madd_epi16
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
+
 #undef _mm512_cvtepu16_epi32
 #define _mm512_cvtepu16_epi32 emulated_cvtepu16_epi32
 static inline __m512i emulated_cvtepu16_epi32(__m256i a) {
