@@ -221,7 +221,7 @@ static void rejects_bad_sorted_rows(void) {
          MOE_ERR_SHAPE,
          "x has shape [2, 2, 2], but must be [R, H] with cum_count"},
         {{SET(a.out, a.x)}, MOE_ERR_ALIAS, "out overlaps x"},
-        {{SET(a.x.shape[0], 1LL << 31), SET(a.out.shape[0], 1LL << 31), SET(a.out.strides[0], 3)},
+        {{SET(a.x.shape[0], 1LL << 31), SET(a.out.shape[0], 1LL << 31)},
          MOE_ERR_SHAPE,
          "x has 2147483648 rows, but the limit is 2147483647"},
     };

@@ -94,7 +94,7 @@ static void with_v_rotates_the_start_of_the_normalized_row(moe_context *ctx) {
 
 /* A head of 8, whose two angles make a quarter turn and none. Twice each, they rotate its first
  * half: (1, 2, 3, 4) has a = (1, 3, 2, 4), and b = (-2, -4, 1, 3), or in pairs (-2, 1, -4, 3). */
-static void a_table_half_as_wide_must_hold_each_angle_twice(moe_context *ctx) {
+static void a_narrow_table_must_hold_each_angle_twice(moe_context *ctx) {
     kv_args a = {row(MOE_F32, VALUES(1, 2, 3, 4, 5, 6, 7, 8)),
                  .cos = filled(TENSOR(MOE_F32, 4), VALUES(0, 1)),
                  .sin = filled(TENSOR(MOE_F32, 4), VALUES(1, 0)), .v = row(MOE_F32, VALUES(9)),
@@ -108,6 +108,9 @@ static void a_table_half_as_wide_must_hold_each_angle_twice(moe_context *ctx) {
     a.v = ABSENT;
     assert_int_equal(kv_rmsnorm_rope_cache(ctx, &a), MOE_ERR_ARGUMENT);
     assert_true(says(ctx, "kv_rmsnorm_rope_cache", "sin[0] differs from sin[1], *"));
+    a.kv.shape[3] = a.k_out.shape[3] = 6;
+    assert_int_equal(kv_rmsnorm_rope_cache(ctx, &a), MOE_ERR_ARGUMENT);
+    a.kv.shape[3] = a.k_out.shape[3] = 8;
     filled(a.sin, VALUES(1, 1, 0, 0));
     assert_ok(ctx, kv_rmsnorm_rope_cache(ctx, &a));
     assert_true(holds(a.k_out, VALUES(-2, 1, 3, 4, 5, 6, 7, 8)));
@@ -435,7 +438,7 @@ int main(void) {
         TEST_BACKENDS(rotates_in_each_style),
         TEST_BACKENDS(works_without_caches),
         TEST_BACKENDS(with_v_rotates_the_start_of_the_normalized_row),
-        TEST_BACKENDS(a_table_half_as_wide_must_hold_each_angle_twice),
+        TEST_BACKENDS(a_narrow_table_must_hold_each_angle_twice),
         TEST_BACKENDS(a_table_must_not_fit_both_sequences_and_heads),
         TEST_BACKENDS(keeps_squares_in_range),
         TEST_BACKENDS(spreads_a_nan_over_its_own_row_alone),

@@ -92,7 +92,7 @@ static kv_rmsnorm_rope_cache_args random_args(const sizes *z) {
     a.gamma = STRIDED(float_dtype(z), z->norm);
     a.cos = random_angles(z);
     a.sin = random_angles(z);
-    if (one_in(3) || (z->has_v && 2 * z->rope == z->norm)) {
+    if (one_in(3) || (z->has_v && z->rope < z->norm)) {
         a.positions = integers(STRIDED(random_index_dtype(), z->batch, z->steps), 0, 2);
         a.cos = STRIDED(float_dtype(z), 3, z->rope / 2);
         a.sin = STRIDED(float_dtype(z), 3, z->rope / 2);

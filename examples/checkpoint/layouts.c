@@ -182,10 +182,13 @@ bool layout_find(checkpoint *model, const char *projection, const quantization *
         stored->layout = "GPTQ v2";
     /* A symmetric zero is 8, however it is stored. INT4 has that without a tensor. */
     if (format == MOE_FORMAT_GPTQ && config->symmetric) {
-        stored->gptq_v2 = zeros.view.dtype != MOE_I32 || element_count(&zeros.view) == 0 ||
-                          memcmp(zeros.view.data, "\x77\x77\x77\x77", 4) != 0;
-        if (stored->gptq_v2)
+        uint32_t word = 0;
+        if (zeros.view.dtype == MOE_I32 && element_count(&zeros.view) > 0)
+            memcpy(&word, zeros.view.data, sizeof word);
+        if (word == 0)
             stored->weight.zeros = (moe_tensor){0};
+        if (word == 0 || word == 0x77777777 || word == 0x88888888)
+            stored->gptq_v2 = word != 0x77777777;
     }
     return true;
 }

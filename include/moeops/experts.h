@@ -13,8 +13,8 @@
 typedef enum moe_precision {
     /* May round activations to int8, with a scale per block of at most 64, against quantized
      * weights, and to bf16 against bf16 weights. A row with an outlier is not rounded to int8.
-     * Relative L2 error: at most 2e-2 on Gaussian tokens. With outliers of any size it is 5e-2,
-     * provided that they are at most a tenth of a row's values. */
+     * Relative L2 error: at most 2e-2 on Gaussian tokens. With outliers of any size, in at most a
+     * tenth of a token's values, it is 5e-2 over many tokens, and about 7e-2 for the worst one. */
     MOE_PRECISION_FAST = 0,
     /* Activations stay f32. Relative L2 error: at most 1e-5. */
     MOE_PRECISION_EXACT = 1,

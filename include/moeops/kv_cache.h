@@ -38,7 +38,7 @@ typedef enum moe_rope_style {
  * and v_out are written. A call with k_out alone takes the second form, and so serves for Q.
  *
  * With `positions`, cos and sin are tables that hold each angle once. Without, they hold each
- * twice. In the second form that is checked for a table half as wide as the head. When B = N > 1, a
+ * twice. In the second form that is checked for a table narrower than the head. When B = N > 1, a
  * table of three axes could be meant for either, so its first axis must be 1.
  *
  * Index -1 skips the write to the caches, and any other index outside them is MOE_ERR_INDEX. Where

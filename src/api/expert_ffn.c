@@ -27,7 +27,8 @@ static bool check(moe_call *call, const moe_expert_ffn_args *args, moe_row_group
     if ((padded && !moe_check_shape(call, "x", x, MOE_SHAPE(experts, capacity, x->shape[2]))) ||
         !moe_check_limit(call, "x", groups->rows, MOE_MAX_SLOTS, "rows") ||
         !moe_check_input(call, name, values, MOE_INDICES) ||
-        !moe_check_shape(call, name, values, 1, &experts) || !moe_check_overlap(call, NULL, NULL))
+        !moe_check_shape(call, name, values, 1, &experts) ||
+        !moe_check_weights_apart(call, args->experts) || !moe_check_overlap(call, NULL, NULL))
         return false;
     groups->values = moe_read_indices32(
         call, name, values, moe_counts_of("x", capacity, padded ? "rows an expert" : "rows"));

@@ -203,14 +203,14 @@ bool moe_check_expert_call(moe_call *call, const moe_experts *experts, moe_preci
         return MOE_FAIL(call, MOE_ERR_SHAPE,
                         "x has shape %s, but the experts have hidden size %" PRId64,
                         moe_shape_text(x).chars, experts->hidden);
-    if (!moe_check_output(call, "out", out, MOE_FLOATS) ||
-        !moe_check_shape(call, "out", out, ndim, x->shape))
-        return false;
-    if (moe_element_count(out) == 0)
-        return true;
-    const moe_span *written = &call->operands[call->operand_count - 1].span;
-    for (int64_t i = 0; i < experts->span_count; i++)
-        if (moe_spans_collide(written, &experts->spans[i]))
-            return MOE_FAIL(call, MOE_ERR_ALIAS, "out overlaps the experts' weights");
+    return moe_check_output(call, "out", out, MOE_FLOATS) &&
+           moe_check_shape(call, "out", out, ndim, x->shape);
+}
+
+bool moe_check_weights_apart(moe_call *call, const moe_experts *experts) {
+    for (const moe_operand *out = call->operands; out < call->operands + call->operand_count; out++)
+        for (int64_t i = 0; out->written && i < experts->span_count; i++)
+            if (moe_spans_collide(&out->span, &experts->spans[i]))
+                return MOE_FAIL(call, MOE_ERR_ALIAS, "out overlaps the experts' weights");
     return true;
 }

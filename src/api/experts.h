@@ -26,4 +26,7 @@ bool moe_pack_banks(moe_call *call, moe_experts *experts, moe_bank *banks);
 bool moe_check_expert_call(moe_call *call, const moe_experts *experts, moe_precision precision,
                            const moe_tensor *x, int ndim, const char *axes, const moe_tensor *out);
 
+/* That no output overlaps the weights. */
+bool moe_check_weights_apart(moe_call *call, const moe_experts *experts);
+
 #endif

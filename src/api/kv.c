@@ -122,11 +122,12 @@ static bool broadcast_angles(moe_call *call, const moe_kv_plan *plan, const char
     return true;
 }
 
-/* A table half as wide as the head is for a partial rotation, or else lists each angle once. */
+/* A table narrower than the head is for a partial rotation, or else lists each angle once. */
 static bool check_doubled(moe_call *call, const moe_kv_plan *plan, const char *name,
                           const moe_tensor *t) {
     const int64_t length = plan->rope_length;
-    if (plan->latent || moe_present(&plan->args->positions) || 2 * length != plan->norm_length)
+    if (plan->latent || moe_present(&plan->args->positions) || length == 0 ||
+        length == plan->norm_length)
         return true;
     const bool pairs = plan->args->rope_style == MOE_ROPE_PAIRS;
     const int64_t distance = pairs ? 1 : length / 2, stride = t->strides[t->ndim - 1];

@@ -12,6 +12,7 @@ static bool check(moe_call *call, const moe_layer_args *args) {
            moe_check_shape(call, "weights", &args->weights, 2, ids->shape) &&
            moe_check_input(call, "expert_map", &args->expert_map, MOE_EXPERT_IDS | MOE_OPTIONAL) &&
            moe_check_per_expert(call, "expert_map", &args->expert_map) &&
+           moe_check_weights_apart(call, args->experts) &&
            moe_check_overlap(call, &args->x, &args->out);
 }
 

@@ -68,7 +68,7 @@ void draw_kv(trial *t) {
     put(t, &a->kv, READ, GAUSSIAN_TENSOR(s.batch, s.heads, s.tokens, length));
     put(t, &a->v, READ, with_v ? GAUSSIAN_TENSOR(s.batch, s.heads, s.tokens, dv) : ABSENT);
     put(t, &a->gamma, READ, PERHAPS(GAUSSIAN_TENSOR(normed)));
-    bool by_position = pick_flag() || (with_v && 2 * rotated == length);
+    bool by_position = pick_flag() || with_v; /* whose other tables hold each angle twice */
     put(t, &a->positions, READ,
         by_position ? integers(INDEX_TENSOR(s.batch, s.tokens), 0, 2) : ABSENT);
     put(t, &a->cos, READ, by_position ? GAUSSIAN_TENSOR(3, rotated / 2) : angles(s, rotated));

@@ -121,9 +121,9 @@ def test_a_vision_tower_comes_along(run):
 
 def test_unaligned_tensors_and_a_spare_layer(run):
     """The third layer is for multi-token prediction."""
-    config = json.loads(Path("model/config.json").read_text())
-    config |= {"num_hidden_layers": 2, "num_nextn_predict_layers": 1}
-    Path("model/config.json").write_text(json.dumps(config))
+    tensors, config = read(Path("model"))
+    tensors["model.layers.2.eh_proj.weight"] = torch.ones(2, 2)
+    write(Path("model"), tensors, config | {"num_hidden_layers": 2})
     run("model aligned")
     old = Path("model/model.safetensors").read_bytes()
     size = int.from_bytes(old[:8], "little")
@@ -151,7 +151,7 @@ def test_it_prints_the_size_and_the_divergence_on_tokens_that_it_held_out(run, m
     [256, 64] and down [64, 128] take 4096 + 256 + 3072 and 2048 + 64 + 768, or 3.35 bits each.
     """
     divided, divide = [], texts.divide
-    monkeypatch.setattr(_sampling, "divide", lambda w: divided.append(divide(w)) or divided[0])
+    monkeypatch.setattr(texts, "divide", lambda w: divided.append(divide(w)) or divided[0])
     output = run("model out --calibration text")
     assert f"Size: {sum(map(len, contents('out').values())) / 1e6:.1f} MB" in output
     assert "at 3.35 bits a weight" in output
@@ -184,7 +184,7 @@ def test_sampling_follows_the_model_in_any_number_of_rounds(run, monkeypatch):
     model.lm_head.weight.data *= 1e6
     model.save_pretrained("model")
     sampled, divide = [], texts.divide
-    monkeypatch.setattr(_sampling, "divide", lambda w: sampled.append(torch.tensor(w)) or divide(w))
+    monkeypatch.setattr(texts, "divide", lambda w: sampled.append(torch.tensor(w)) or divide(w))
     monkeypatch.setattr(_sampling, "OPENINGS", ["w1 w2", "w3 w4"])
     run("model one")
     monkeypatch.setattr(_sampling, "CACHE_BYTES", 200_000)
@@ -269,6 +269,7 @@ def test_bad_arguments_change_nothing(run, arguments, message):
     assert {path: path.stat().st_size for path in Path().rglob("*")} == before
 
 
+TABLE = "| op | \u00b5s |\n| --- | --- |\n" + "| `x[0]` | 1.5 \u00b1 0.2 |\n" * 99
 PROSE = (
     "\u201cNo,\u201d said Zo\u00eb \u2013 the caf\u00e9\u2019s owner \u2013 "
     + "\u201cit is \u20ac5.\u201d\n"
@@ -276,8 +277,8 @@ PROSE = (
 )
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
-@pytest.mark.parametrize("text", [PROSE, "plain\n" * 2000 + PROSE, "w1 w2\nw3"], ids=len)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("text", [PROSE, "plain\n" * 2000 + PROSE, "w1 w2\nw3", TABLE], ids=len)
 def test_a_text_reads_alike_however_windows_saved_it(tmp_path, encoding, text):
     (tmp_path / "text").write_text(text, encoding, newline="\r\n")
     assert texts.read_text(tmp_path / "text") == text

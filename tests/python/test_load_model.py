@@ -359,3 +359,10 @@ def test_a_symmetric_matrix_of_one_output():
     scheme = read_scheme({"quant_method": "gptq", "bits": 4, "group_size": 8, "sym": True})
     values = moeops.dequantize(take_quantized(tensors, scheme)["gate.weight"])
     assert values.tolist() == [[(code - 8) * scale for scale in (1, 2, 3, 4) for code in range(8)]]
+
+
+def test_zeros_of_8_are_symmetric_if_the_config_does_not_say():
+    stored, values = symmetric_gptq(torch.randn(8, 32), 8)
+    tensors = {f"w.{key}": tensor.contiguous() for key, tensor in stored.items()}
+    weight = take_quantized(tensors, read_scheme({"quant_method": "gptq"}))["w.weight"]
+    assert error(moeops.dequantize(weight), values) < 1e-6

@@ -2,11 +2,14 @@
 
 import copy
 import os
+from pathlib import Path
 
 import pytest
 import torch
+import transformers
 from checkpoint_layouts import LAYOUTS, compressed, quantize_all, read, write
 from moeops.transformers import CheckpointError, load_model
+from moeops.transformers._sizes import check_sizes
 from tiny_models import logits, make_model
 
 EXPERT = "model.layers.1.block_sparse_moe.experts.2"
@@ -149,6 +152,11 @@ def test_an_option_that_it_cannot_honour_is_refused(tmp_path, mixtral, option):
         ({"num_attention_heads": 0}, "num_attention_heads is 0"),
         ({"num_key_value_heads": 3}, "num_key_value_heads is 3, but must divide"),
         ({"num_experts_per_tok": 5}, "num_experts_per_tok is 5, but must be at most num_local"),
+        ({"intermediate_size": 0}, "would be empty.*intermediate_size = 0"),
+        ({"pad_token_id": 96}, "cannot build the model.*pad_token_id = 96, .*vocab_size = 96"),
+        ({"num_attention_heads": 128}, "num_attention_heads = 128"),
+        ({"sliding_window": -4}, "sliding_window is -4"),
+        ({"num_hidden_layers": 1, "num_nextn_predict_layers": 1}, "no place for model.layers.1"),
         ({"num_hidden_layers": 1e9}, "num_hidden_layers"),
         ({"hidden_size": "64"}, "hidden_size"),
     ],
@@ -156,6 +164,16 @@ def test_an_option_that_it_cannot_honour_is_refused(tmp_path, mixtral, option):
 def test_a_wrong_size_in_the_config_is_named(tmp_path, mixtral, changes, message):
     with pytest.raises(CheckpointError, match=message):
         load_model(write(tmp_path, mixtral[0], mixtral[1] | changes))
+
+
+def test_no_family_with_experts_has_its_default_sizes_refused():
+    folder = Path(transformers.__file__).with_name("models")
+    sources = (path for path in folder.glob("*/modeling_*.py"))
+    families = {p.parent.name for p in sources if "use_experts_implementation" in p.read_text()}
+    kinds = families & set(transformers.CONFIG_MAPPING)
+    assert len(kinds) > 40
+    for kind in kinds:
+        check_sizes(transformers.CONFIG_MAPPING[kind]().to_dict())
 
 
 def test_the_caller_may_ask_for_fewer_layers(tmp_path, mixtral):
@@ -184,7 +202,7 @@ def test_a_write_into_a_mapped_file_is_noticed(tmp_path, mixtral, pack):
     os.utime(file, (0, 0))
     model = load_model(tmp_path, pack=pack)
     before, twin = logits(model), copy.deepcopy(model)
-    file.write_bytes(b"")
+    file.rename(tmp_path / "renamed").write_bytes(b"")
     assert torch.equal(logits(twin if not pack else model), before)
     if not pack:
         with pytest.raises(RuntimeError, match=r"model\.safetensors was written to"):

@@ -1,5 +1,7 @@
 """load_model on GGUF files, against the weights as the gguf package decodes them."""
 
+import re
+
 import gguf
 import numpy as np
 import pytest
@@ -254,3 +256,23 @@ def test_a_config_must_agree_with_the_file(tmp_path, qwen3, metadata, message):
     with pytest.raises(CheckpointError, match=message):
         load_model(path, config=qwen3.config)
     assert load_model(path, num_experts_per_tok=1).config.num_experts_per_tok == 1
+
+
+def test_a_layer_that_the_file_does_not_count_is_refused(tmp_path, qwen3):
+    views = views_of(qwen3, QWEN3)
+    path = write(tmp_path / "model.gguf", "qwen3moe", views, metadata={"block_count": 1})
+    with pytest.raises(CheckpointError, match=r"no place for blk\.1"):
+        load_model(path)
+
+
+def test_qwen2_with_the_gate_of_its_shared_expert(tmp_path):
+    widths = {"moe_intermediate_size": WIDTH, "shared_expert_intermediate_size": WIDTH}
+    model = random_model("qwen2_moe", num_experts=EXPERTS, num_experts_per_tok=2, **widths)
+    names = {key: name for key, name in QWEN3.items() if not re.search("_[qk]_norm", key)}
+    names |= {f"attn_{part}.bias": f"self_attn.{part}_proj.bias" for part in "qkv"}
+    for part in ("gate", "up", "down"):
+        names[f"ffn_{part}_shexp.weight"] = f"mlp.shared_expert.{part}_proj.weight"
+    names["ffn_gate_inp_shexp.weight"] = "mlp.shared_expert_gate.weight"
+    metadata = {"expert_shared_feed_forward_length": WIDTH}
+    path = write(tmp_path / "model.gguf", "qwen2moe", views_of(model, names), metadata=metadata)
+    assert_same(load_model(path), model, {"packed"})

@@ -16,7 +16,6 @@ ENOUGH_TOKENS = 12288
 HELD_OUT = 13  # one window in so many
 FILE_WINDOWS, FILE_LENGTH = 26, 512
 WINDOW_BYTES = 1500  # at least, for each of a file's windows
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 
 
 class Texts(NamedTuple):
@@ -44,10 +43,16 @@ def _batches(windows: Windows) -> list[torch.Tensor]:
 
 
 def read_text(path: Path) -> str:
-    found = charset_normalizer.from_path(path, cp_isolation=ENCODINGS, preemptive_behaviour=False)
-    if (text := found.best()) is None:
+    data = path.read_bytes()
+    # The library would take valid UTF-8 for Windows-1252 whenever that looks tidier.
+    is_utf8 = data.decode(errors="replace").encode() == data
+    encodings = ["utf_16", "utf_16_le" if 0 in data else "utf_8" if is_utf8 else "cp1252"]
+    found = charset_normalizer.from_bytes(
+        data, threshold=0.5, cp_isolation=encodings, preemptive_behaviour=False
+    ).best()
+    if found is None:
         raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252")
-    return str(text).replace("\r\n", "\n").replace("\r", "\n")
+    return str(found).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def from_text(source: Source, folder: Path, path: Path, text: str) -> Windows:

@@ -72,11 +72,12 @@ def _read(
                 f"{name} was quantized from other weights (check_origin=False loads it anyway)"
             )
         new[module] = QuantizedWeights(module, owned[name], origin)
+    stamp = Stamp(path)
     for quantized in new.values():
         if pack:
             quantized.weights = packed(quantized.weights)
         else:
-            quantized.stamps = [Stamp.of(path)]
+            quantized.stamps = [stamp]
     return new
 
 

@@ -12,7 +12,8 @@ from moeops import Weight
 from ._mapped import CheckpointError, MappedFiles
 from ._modules import ExpertsModule, find_experts, parameter_names
 from ._quantize import check_runnable
-from ._sizes import behind, cite
+from ._quantized import shapes_of
+from ._sizes import ANY_SIZE, EXPERTS, behind, cite
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +50,9 @@ def load_around_experts(
 
     def fill(model: Any, _: Any, paths: Any, settings: Any, *more: Any, **named: Any) -> Any:
         modules = find_experts(model, adapt=True)
-        for module in modules.values():
+        for prefix, module in modules.items():
+            if 0 in shapes_of(module)["down"]:
+                raise CheckpointError(f"{prefix} would be empty{cite(module.config, EXPERTS)}")
             check_runnable(module)
         experts, rest, transforms = split(model, modules, paths, settings.weight_mapping)
         found.append((modules, experts))
@@ -60,11 +63,18 @@ def load_around_experts(
         _check_filled(model, layout, result[0])
         return result
 
+    def build(_: Any, config: Any, *args: Any, **named: Any) -> Any:
+        try:
+            return model_class(config, *args, **named)
+        except (ArithmeticError, AssertionError, LookupError, RuntimeError) as error:
+            fault = f"transformers cannot build the model: {error!r}"
+            raise CheckpointError(fault + cite(config, ANY_SIZE)) from error
+
     # from_pretrained has no hook between building a model and filling it. So it is called on a
     # subclass that overrides the filling, and that makes instances of the class itself.
     members = {
         "__module__": model_class.__module__,
-        "__new__": lambda _, *args, **named: model_class(*args, **named),
+        "__new__": build,
         "_load_pretrained_model": staticmethod(fill),
     }
     stand_in: Any = type(model_class.__name__, (model_class,), members)

@@ -42,10 +42,12 @@ def split_gguf(
             sorter.add(key, place, tensors.pop(key).weight(), bias.floats() if bias else None)
     convert = _by_conversions if utils.is_gguf_arch_supported(architecture) else _by_processor
     makers = convert(model, architecture, tensors)
+    layers = model.config.get_text_config().num_hidden_layers
+    unused = range(layers, metadata.get(f"{architecture}.block_count", layers))
     # What is left belongs to no parameter, and llama.cpp would not ignore it.
     for key in tensors:
         layer = re.match(r"blk\.(\d+)\.", key)
-        if not layer or int(layer[1]) < model.config.get_text_config().num_hidden_layers:
+        if not layer or int(layer[1]) not in unused:
             raise CheckpointError(f"transformers has no place for {key} of GGUF's {architecture}")
     files.release()
     return Split(sorter.finish(), {key: Deferred(make, files) for key, make in makers.items()}, [])
@@ -100,7 +102,9 @@ def _by_processor(
             names[f"blk.{found[1]}.{_OTHER_NAMES[found[2]]}"] = name
 
     def process(tensor: GgufTensor) -> torch.Tensor:
-        return torch.from_numpy(processor.process(tensor.floats().numpy(), tensor.name).weights)
+        values = torch.from_numpy(processor.process(tensor.floats().numpy(), tensor.name).weights)
+        # A processor gives a matrix of one row an axis that newer files have already.
+        return values[0] if values.shape == (1, *state[names[tensor.name]].shape) else values
 
     makers: dict[str, Maker] = {}
     for key in [key for key in tensors if key in names]:

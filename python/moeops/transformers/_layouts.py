@@ -20,6 +20,7 @@ _UNUSED = (
     "output_zero_point",
     "qscale_act",
 )
+_EIGHTS = 0x88888888 - (1 << 32)
 
 Tensors = dict[str, torch.Tensor]
 
@@ -89,7 +90,11 @@ def _gptq_or_awq(tensors: Tensors, stem: str, scheme: Scheme) -> Weight:
     data, scales = (_take(tensors, format.upper(), stem + part) for part in ("qweight", "scales"))
     k = _matrix(f"{stem}qweight", data)[0] * (8 if format == "gptq" else 1)
     groups, n = _matrix(f"{stem}scales", scales)
-    if scheme.is_symmetric(stem.removesuffix(".")):
+    if (symmetric := scheme.is_symmetric(stem.removesuffix("."))) is None:
+        # That is the tools' default, but the zeros may show otherwise.
+        stored = tensors.get(f"{stem}qzeros")
+        symmetric = stored is not None and bool((stored == _EIGHTS).all())
+    if symmetric:
         zeros = _eights(stem, tensors.pop(f"{stem}qzeros", None), scales, format)
     else:
         zeros = _take(tensors, format.upper(), f"{stem}qzeros")
@@ -109,7 +114,7 @@ def _eights(
 ) -> torch.Tensor:
     """Symmetric zeros. Tools store 7 or 8 for them, or nothing, but never different values."""
     *groups, n = scales.shape
-    word = 0x77777777 if format == "gptq" else 0x88888888 - (1 << 32)
+    word = 0x77777777 if format == "gptq" else _EIGHTS
     zeros = torch.full((*groups, -(-n // 8)), word, dtype=torch.int32, device="cpu")
     if stored is None or stored.numel() == 0:
         return zeros

@@ -8,7 +8,7 @@ import weakref
 from bisect import bisect_left
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import safetensors
 import torch
@@ -38,26 +38,19 @@ class CheckpointError(ValueError):
     """The checkpoint is damaged or incomplete, or in a layout that moeops cannot run."""
 
 
-class Stamp(NamedTuple):
+class Stamp:
     """A file as it was when it was mapped. Writing into it would change the tensors."""
 
-    path: str
-    status: os.stat_result
-
-    @classmethod
-    def of(cls, path: str | os.PathLike[str]) -> Self:
-        return cls(os.path.realpath(path), os.stat(path))
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path, self._descriptor = path, os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+        self.status = os.fstat(self._descriptor)
 
     def check(self) -> None:
-        """A file that is removed, or replaced by another, leaves the mapping as it was."""
-        try:
-            now, then = os.stat(self.path), self.status
-        except OSError:
-            return
-        changed = (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns)
-        if changed and os.path.samestat(now, then):
+        now, then = os.fstat(self._descriptor), self.status
+        if (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns):
             raise RuntimeError(
-                f"{self.path} was written to while the experts were mapped from it: load them again"
+                f"{self._path} was written to while the experts were mapped from it: load again"
             )
 
 
@@ -73,7 +66,7 @@ class MappedFiles:
         with open(path, "rb") as file:
             mapping = self.track(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         start = bytes_of(memoryview(mapping)).data_ptr()
-        self._places.append((weakref.ref(mapping), start, Stamp.of(path)))
+        self._places.append((weakref.ref(mapping), start, Stamp(path)))
         return mapping
 
     def stamps_behind(self, tensors: Iterable[Any]) -> list[Stamp]:

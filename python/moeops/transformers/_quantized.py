@@ -39,6 +39,8 @@ class QuantizedWeights(torch.nn.Module):
     so on for several.
     """
 
+    stamps: Sequence[Stamp] = ()  # of the files that the weights are mapped from
+
     def __init__(
         self, module: ExpertsModule, weights: dict[str, Weight], origin: Mapping[str, str]
     ) -> None:
@@ -46,7 +48,6 @@ class QuantizedWeights(torch.nn.Module):
         self.weights = weights
         self.origin = origin
         self.shapes = shapes_of(module)
-        self.stamps: list[Stamp] = []  # of the files that the weights are mapped from
 
     def check_files(self) -> None:
         for stamp in self.stamps:

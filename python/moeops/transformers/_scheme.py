@@ -26,9 +26,10 @@ class Scheme(NamedTuple):
     # The outputs and inputs that may share a scale. A ragged last group hides them from the shapes.
     groups: tuple[tuple[int, int], ...] = ()
     # In GPTQ and AWQ, the first pattern that matches a matrix's name says whether its zero is 8.
-    symmetry: tuple[tuple[str, bool], ...] = ()
+    symmetry: tuple[tuple[str, bool | None], ...] = ()
 
-    def is_symmetric(self, name: str) -> bool:
+    def is_symmetric(self, name: str) -> bool | None:
+        """None if the config does not say."""
         return next((sym for pattern, sym in self.symmetry if re.match(pattern, name)), False)
 
 
@@ -88,9 +89,9 @@ def _four_bits(method: str, config: Mapping[str, Any], formats: tuple[str, ...])
         if (bits := rule.get("bits", rule.get("w_bit", 4))) != 4:
             raise unsupported(f"{method} with {bits} bits")
     groups = tuple((1, rule["group_size"]) for rule in rules if rule.get("group_size", 0) > 0)
-    usual = bool(config.get("sym") if method == "gptq" else config.get("zero_point") is False)
+    usual = config.get("sym") if method == "gptq" else config.get("zero_point") is False
     special = [
-        (pattern.removeprefix("+:"), bool((rule or {}).get("sym", usual)))
+        (pattern.removeprefix("+:"), (rule or {}).get("sym", usual))
         for pattern, rule in (config.get("dynamic") or {}).items()
         if not pattern.startswith("-:")
     ]

@@ -16,15 +16,19 @@ _COUNT = r"(moe_)?num_(local_)?experts|n_routed_experts"
 _CHOSEN = r"num_experts_per_tok(en)?|moe_(k|top_?k)|top_k_experts"
 _WIDTHS = r".*intermediate_size.*|.*ffn_(hidden_size|dim)|.*shared_experts"
 _ATTENTION = r".*_heads|.*head_dim|.*lora_rank|kv_channels|.*(kernel|state)_(dim|size)"
+_ATTENTION += r"|mamba_(d_.*|expand|dt_rank)"
 EXPERTS = f"{_COUNT}|{_WIDTHS}|{_HIDDEN}"
+ANY_SIZE = f"{_VOCABULARY}|pad_token_id|{_ATTENTION}|{EXPERTS}"
 
 # The first that matches holds. They leave every model that exists room to grow, and are low enough
 # for an empty model to be built in seconds.
 _RANGES = {
     LAYERS: (1, 1024),
     _VOCABULARY: (1, 1 << 24),
-    f"{_HIDDEN}|{_HEADS}|{_KEY_HEADS}|head_dim|{_CHOSEN}": (1, 1 << 20),
-    f"{_COUNT}|.*shared_experts|n_group|topk_group": (0, 1 << 16),
+    f"{_HIDDEN}|{_HEADS}|{_KEY_HEADS}|{_CHOSEN}": (1, 1 << 20),
+    "n_group|topk_group|decoder_sparse_step|moe_layer_interval": (1, 1 << 16),
+    "sliding_window": (-1, 1 << 62),
+    f"{_COUNT}|.*shared_experts": (0, 1 << 16),
     f"{_WIDTHS}|{_ATTENTION}": (0, 1 << 20),
 }
 
@@ -84,11 +88,9 @@ def behind(key: str) -> str:
 def check_no_layer_is_left(config: Any, keys: Iterable[str]) -> None:
     """`keys` are not the model's experts. Layers that predict further tokens are never run."""
     text = config.get_text_config()
-    spare = _fields(next(_sections(text.to_dict())), ".*(nextn|mtp).*")
-    count = text.num_hidden_layers + sum(value for _, value in spare)
     layers = {key: found for key in keys if (found := re.search(r"(layers|blocks)\.(\d+)\.", key))}
-    predicting = {found[0] for key, found in layers.items() if ".eh_proj." in key}
+    predicting = {found[0] for key, found in layers.items() if re.search("eh_proj|mtp|nextn", key)}
     for key, found in layers.items():
-        is_left = int(found[2]) >= count and found[0] not in predicting
+        is_left = int(found[2]) >= text.num_hidden_layers and found[0] not in predicting
         if is_left and re.search(r"experts\.|put_linear", key):
             raise CheckpointError(f"the model has no place for {key}{cite(text, LAYERS)}")
