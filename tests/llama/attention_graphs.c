@@ -217,10 +217,11 @@ static tensor *delta_net(scene *s, tensor *const *in, tensor *rows, int64_t size
     typedef tensor *newer(struct ggml_context *, tensor *, tensor *, tensor *, tensor *, tensor *,
                           tensor *, int64_t);
     const int64_t snapshots = twist == SNAPSHOTS ? 2 : 1;
-    tensor *state = ggml_reshape_4d(s->arena, rows, size, size, 2, 2);
-    if (!_Generic(&ggml_gated_delta_net, newer * : true, default : false))
-        state = snapshots == 1 ? ggml_reshape_3d(s->arena, rows, rows->ne[0], 1, 2)
-                               : random_tensor(s, GGML_TYPE_F32, rows->ne[0], snapshots, 2, 1);
+    const bool is_newer = _Generic(&ggml_gated_delta_net, newer * : true, default : false);
+    tensor *state = is_newer ? ggml_reshape_4d(s->arena, rows, size, size, 2, 2)
+                    : snapshots == 1
+                        ? ggml_reshape_3d(s->arena, rows, rows->ne[0], 1, 2)
+                        : random_tensor(s, GGML_TYPE_F32, rows->ne[0], snapshots, 2, 1);
     void (*volatile function)(void) = (void (*)(void))ggml_gated_delta_net;
     return ((newer *)function)(s->arena, in[0], in[1], in[2], in[3], in[4], state, snapshots);
 }
