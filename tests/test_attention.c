@@ -367,8 +367,9 @@ static void try_written_cache(moe_context *ctx, moe_cache_mode mode, moe_dtype d
     const int64_t key = latent ? 32 : 96;
     kv_rmsnorm_rope_cache_args w = {
         .kv = gaussian(TENSOR(MOE_F32, 1, 2, 10, 96), 1),
-        .cos = uniform(TENSOR(MOE_F32, 10, 32), -1, 1),
-        .sin = uniform(TENSOR(MOE_F32, 10, 32), -1, 1),
+        .cos = uniform(TENSOR(MOE_F32, 10, 16), -1, 1),
+        .sin = uniform(TENSOR(MOE_F32, 10, 16), -1, 1),
+        .positions = integers(TENSOR(MOE_I32, 1, 10), 0, 9),
         .index = mode == MOE_CACHE_CONTIGUOUS
                      ? filled(TENSOR(MOE_I32, 1, 10), VALUES(0, 1, 2, 3, 4, 5, 6, 7, 8, 9))
                  : by_block ? filled(TENSOR(MOE_I32, 3), VALUES(8, 0, 4))
