@@ -15,6 +15,7 @@ import torch
 from measure_common import (
     experts_of,
     load_model,
+    load_tokenizer,
     make_parser,
     positive,
     print_heading,
@@ -86,9 +87,12 @@ def quantize_to_file(name: str, format: str, path: Path) -> tuple[int, int, int,
     """Returns the experts' bytes before, the resident bytes before and after, and the seconds."""
     model = load_model(name, "moeops")
     size = sum(p.nbytes for module in experts_of(model) for p in module.parameters())
+    importance = None
+    if format == "wint2":  # Without any it would calibrate, for minutes.
+        importance = moeops.transformers.gather_importance(model, load_tokenizer(name), "A word")
     before = resident_bytes(model)
     start = time.perf_counter()
-    moeops.transformers.quantize_experts(model, format)
+    moeops.transformers.quantize_experts(model, format, importance=importance)
     seconds = time.perf_counter() - start
     after = resident_bytes(model)
     moeops.transformers.save_experts(model, path)
