@@ -8,6 +8,7 @@ import json
 import os
 import re
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -163,6 +164,12 @@ def gptq(n, k, less=1):
     return {**parts, "g_idx": groups}, weight
 
 
+def symmetric(n, k, stored):
+    q, zeros, scales, groups, _ = integers(n, k, 128)
+    parts = {"qweight": nibbles(q).T, "qzeros": nibbles(0 * zeros.T + stored), "scales": scales.T}
+    return parts, (q - 8) * scales.float()[:, groups]
+
+
 def awq(n, k):
     q, zeros, scales, _, weight = integers(n, k, 128)
     order = (0, 2, 4, 6, 1, 3, 5, 7)
@@ -210,6 +217,10 @@ LAYOUTS = {
     "int4": ("INT4", scheme(num_bits=4, group_size=32), int4),
     "gptq": ("GPTQ", GPTQ, gptq),
     "gptq_v2": ("GPTQ v2", {**GPTQ, "checkpoint_format": "gptq_v2"}, lambda n, k: gptq(n, k, 0)),
+    **{
+        f"symmetric_as_{zero}": ("GPTQ", {**GPTQ, "sym": True}, partial(symmetric, stored=zero))
+        for zero in (0, 7, 8)
+    },
     "gptq_v2_twice_named": (
         "GPTQ v2",
         {**GPTQ, "checkpoint_format": "gptq", "format": "gptq_v2", "version": "1"},
