@@ -216,7 +216,7 @@ def test_it_resumes_to_the_same_bytes(run, monkeypatch, done):
         run("model out --bits 4")
     assert not Path("out").exists()
     assert not list(Path("out.partial").rglob("config.json"))
-    monkeypatch.setattr(_sampling, "sample", None)
+    monkeypatch.setattr(texts, "sample", None)
     saved = fail_after(monkeypatch, 9)
     run("model out --bits 4")
     assert len(saved) == 4 - done
