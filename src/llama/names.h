@@ -58,6 +58,10 @@ static inline bool is_empty(const gg_tensor *t) {
     return !t->ne[0] || !t->ne[1] || !t->ne[2] || !t->ne[3];
 }
 
+static inline int64_t count_of(const gg_tensor *t) {
+    return t->ne[0] * t->ne[1] * t->ne[2] * t->ne[3];
+}
+
 static inline bool has_shape(const gg_tensor *t, int64_t ne0, int64_t ne1, int64_t ne2) {
     return t->ne[0] == ne0 && t->ne[1] == ne1 && t->ne[2] == ne2 && t->ne[3] == 1;
 }

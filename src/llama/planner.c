@@ -87,7 +87,7 @@ bool is_touched(const plan *p, const gg_tensor *t, int first, int end) {
 }
 
 static moe_status run_copy(const step *s) {
-    const int64_t *ne = s->result->ne, count = ne[0] * ne[1] * ne[2] * ne[3];
+    const int64_t count = count_of(s->result);
     const moe_convert_args args = {MOE_TENSOR(place_of(s->workshop, &s->copied), count),
                                    MOE_TENSOR((float *)s->result->data, count)};
     return moe_convert(s->workshop->ctx, &args);

@@ -7,10 +7,6 @@
  *   both   = GATED_DELTA_NET(q, k, v, gate, beta, GET_ROWS(cache))      CPY(its tail, cache) */
 #include "planner.h"
 
-static int64_t count_of(const gg_tensor *t) {
-    return t->ne[0] * t->ne[1] * t->ne[2] * t->ne[3];
-}
-
 /* Whether it is F32 rows of that length, one for each sequence. */
 static bool is_cache_rows(const gg_tensor *t, int64_t length, int64_t sequences) {
     return t->type == GG_F32 && t->nb[0] == sizeof(float) && t->ne[0] == length &&

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from tqdm.auto import tqdm  # type: ignore[import-untyped]
 
-from . import _modules
+from . import _modules, _progress
 from ._activation import activate
 from ._modules import ExpertsModule
 from ._observe import Routed, observe
@@ -52,9 +51,10 @@ def _gather(
     progress: bool,
 ) -> dict[str, torch.Tensor]:
     tallies = {name: _Tally(module) for name, module in modules.items()}
-    with tqdm(windows, "Calibrating", unit="window", disable=not progress) as bar:
-        for window in bar:
+    with _progress.progress("Calibrating", len(windows), "window", progress) as bar:
+        for window in windows:
             observe(model, modules, [window], lambda name, x: tallies[name].add(modules[name], x))
+            bar.update()
     return {
         f"{name}.{projection}": means.float()
         for name, module in modules.items()

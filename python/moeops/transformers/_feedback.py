@@ -81,16 +81,17 @@ def quantize_layer(
         new_first = dataclasses.replace(new_first, bias=first.bias)
         new_inner = _inner(module, new_first, x)
         emphasis = torch.ones_like(weights) if weighs_inputs(module) else weights
-        hessian = _products(new_inner * emphasis)
+        weighted = new_inner * emphasis
+        hessian = _products(weighted)
         new_down = quantize(
-            _refit(down.data, inner * emphasis, new_inner * emphasis, hessian),
+            _refit(down.data, inner * emphasis, weighted, hessian),
             format,
             hessian=hessian,
             damping=DOWN_DAMPING + DOWN_DAMPING_TOKENS / max(len(x), 1),
             input_signs=down_signs,
             rotation=ROTATION,
         )
-        del hessian
+        del hessian, weighted
         firsts.put(expert, new_first)
         downs.put(expert, dataclasses.replace(new_down, bias=down.bias))
         before, after = project(down.data, inner), project(new_down, new_inner)

@@ -92,7 +92,6 @@ def load_from(
         gguf_file = cached_file(name, os.fspath(gguf_file), **hub)
     kwargs.pop("trust_remote_code", None)  # Model cards ask for it, but only stock classes can run.
     wants_report = kwargs.pop("output_loading_info", False)
-    whole = not kwargs.keys() & {"config", "num_hidden_layers"}
     chosen = set(kwargs)
     check_sizes(kwargs)
     try:
@@ -104,6 +103,7 @@ def load_from(
     model_class, config = _choose_class(model_class, config)
 
     if gguf_file is None:
+        whole = not chosen & {"config", "num_hidden_layers"}
         split = functools.partial(split_checkpoint, files, defer, scheme, whole)
         if scheme.name == FOLDER_METHOD:
             split, kwargs["variant"] = functools.partial(split_folder, files, defer), VARIANT

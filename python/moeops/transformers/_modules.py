@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
-from moeops import Bank, Weight
+from moeops import Weight
 
 from . import _adapters, _families
 
@@ -112,15 +112,15 @@ def dense_weights(module: ExpertsModule, tensors: dict[str, torch.Tensor]) -> di
     return weights
 
 
-def dense_bank(module: ExpertsModule, tensors: dict[str, torch.Tensor]) -> Bank:
+def dense_fields(module: ExpertsModule, tensors: dict[str, torch.Tensor]) -> dict[str, Any]:
+    """The weights of a Bank, by the names of its fields."""
     weights = dense_weights(module, tensors)
     if _interleaves(module, projections(module)[0]):
         both = weights.pop("gate_up")
         for first, name in enumerate(("gate", "up")):
             bias = None if both.bias is None else both.bias[:, first::2]
             weights[name] = Dense(both.data[:, first::2], bias)
-    fields: dict[str, Any] = {n: Weight("dense", w.data, bias=w.bias) for n, w in weights.items()}
-    return Bank(**fields)
+    return {name: Weight("dense", w.data, bias=w.bias) for name, w in weights.items()}
 
 
 def to_bank_order(module: ExpertsModule, projection: str, outputs: torch.Tensor) -> torch.Tensor:

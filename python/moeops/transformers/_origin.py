@@ -8,7 +8,7 @@ import torch
 
 from moeops import storage
 
-from ._modules import ExpertsModule, dense_bank, parameters
+from ._modules import ExpertsModule, dense_fields, parameters
 from ._quantized import quantized_weights
 
 # By the ends of their notes' names.
@@ -21,8 +21,7 @@ _CASTS = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
 def origin_of(module: ExpertsModule) -> Origin:
     if quantized := quantized_weights(module):
         return quantized.origin
-    bank = dense_bank(module, parameters(module))
-    return origin_of_banks([{field: w for field, w in vars(bank).items() if w is not None}])
+    return origin_of_banks([dense_fields(module, parameters(module))])
 
 
 def origin_of_banks(banks: Sequence[Mapping[str, Any]]) -> Origin:

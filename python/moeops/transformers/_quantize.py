@@ -162,8 +162,7 @@ def _floats(module: ExpertsModule, projection: str) -> Dense:
 
 def _each_expert(module: ExpertsModule) -> Iterator[dict[str, Dense]]:
     if not (weights := quantized_weights(module)):
-        bank = _modules.dense_bank(module, _modules.parameters(module))
-        fields = {field: weight for field, weight in vars(bank).items() if weight is not None}
+        fields = _modules.dense_fields(module, _modules.parameters(module))
         weights = QuantizedWeights(module, fields, {})
     return weights.each_expert()
 

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from moeops import Experts
+from moeops import Bank, Experts
 from moeops._ffn import run_layer
 
 from . import _modules
@@ -67,7 +67,8 @@ def _make_plan(module: ExpertsModule, tensors: dict[str, torch.Tensor], key: lis
         banks = quantized.banks()
     else:
         _modules.check_tensors(module, tensors)
-        banks = [_modules.dense_bank(module, {name: _alias(t) for name, t in tensors.items()})]
+        aliases = {name: _alias(tensor) for name, tensor in tensors.items()}
+        banks = [Bank(**_modules.dense_fields(module, aliases))]
     count, _, width = shapes_of(module)["down"]
     # To transformers, the id after the last expert's means "skip".
     expert_map = torch.tensor([*range(count), -1], dtype=torch.int32, device="cpu")
