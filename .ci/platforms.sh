@@ -178,11 +178,11 @@ step_macos() {
     compile --target all
     local library=$build/lib/libmoeops.dylib
     grep -q _sysctlbyname "$library"
-    grep -q moe_neon_i8mm_install_tile "$library"
+    grep -q moe_neon_i8mm_install "$library"
     # There is no libomp to link, but the one file that uses it can be compiled.
     cp "$(clang-14 -print-resource-dir)/include/omp.h" "$tools"
     "$tools/cc" -std=c11 -Wall -Wextra -Werror -Xclang -fopenmp -Iinclude -Isrc -isystem "$tools" \
-        -c src/core/parallel.c -o "$tools/parallel.o"
+        -c src/runtime/parallel.c -o "$tools/parallel.o"
     grep -q kmpc_fork_call "$tools/parallel.o"
     diff /dev/null <(grep -ao '/proc/[a-z/]*' "$library" "$tools/parallel.o")
 }
@@ -191,10 +191,10 @@ step_macos() {
 tidy_other_platforms() {
     require libc6-dev-arm64-cross gcc-aarch64-linux-gnu gcc-mingw-w64-x86-64-posix
     local common=(-std=c11 -Wall -Wextra -Iinclude -Isrc -Itests)
-    quietly "${tidy[@]}" src/core/cpu.c src/kernels/simd/tile.c src/kernels/neon/install.c -- \
-        "${common[@]}" --target=aarch64-linux-gnu -march=armv8.2-a+dotprod+i8mm -DMOE_I8MM \
-        -DMOE_WITH_I8MM -DMOE_ISA=neon -DMOE_BASE_ISA=neon -include kernels/neon/isa.h
-    quietly "${tidy[@]}" src/core/{call,scratch,team}.c tests/support/system.c -- "${common[@]}" \
+    quietly "${tidy[@]}" src/runtime/cpu.c src/kernels/neon/tile_i8mm.c -- "${common[@]}" \
+        --target=aarch64-linux-gnu -march=armv8.2-a+dotprod+i8mm -DINSTALL=install \
+        -DMOE_ISA=neon -DMOE_BASE_ISA=neon -include kernels/neon/isa.h
+    quietly "${tidy[@]}" src/core/call.c src/runtime/{scratch,team}.c tests/support/system.c -- "${common[@]}" \
         "--target=$mingw" -isystem "/usr/$mingw/include"
     quietly "${tidy[@]}" tests/emulation/cpu.c -- "${common[@]}" -mavx2 -DEMULATED_FEATURES=0U \
         -include emulation/avxvnni.h

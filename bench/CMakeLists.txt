@@ -5,16 +5,17 @@ if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux OR NOT MOEOPS_OPENMP)
 endif()
 find_package(OpenMP REQUIRED COMPONENTS C)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c layer/*.c ops/*.c)
+list(FILTER sources EXCLUDE REGEX "/(ggml_layer|instructions)[.]c$")
 add_executable(moeops-bench ${sources} ../examples/common/helpers.c)
-target_include_directories(moeops-bench PRIVATE ../examples)
+target_include_directories(moeops-bench PRIVATE . ../examples)
 target_link_libraries(moeops-bench PRIVATE moeops::moeops OpenMP::OpenMP_C m ${CMAKE_DL_LIBS})
 target_compile_definitions(moeops-bench PRIVATE _POSIX_C_SOURCE=200809L _DEFAULT_SOURCE
   DIE_PREFIX="moeops-bench" $<$<BOOL:${MOEOPS_COMPILES_AVXVNNI}>:MOEOPS_COMPILES_AVXVNNI>
   PEER_DIRECTORY="${CMAKE_CURRENT_BINARY_DIR}"
-  PYTORCH_DRIVER="${CMAKE_CURRENT_SOURCE_DIR}/peers/pytorch_driver.py")
+  PYTORCH_DRIVER="${CMAKE_CURRENT_SOURCE_DIR}/ops/pytorch_driver.py")
 
-add_executable(moeops-instructions instructions/project.c weights.c ../examples/common/helpers.c)
+add_executable(moeops-instructions layer/instructions.c layer/weights.c ../examples/common/helpers.c)
 target_include_directories(moeops-instructions PRIVATE . ../examples)
 target_link_libraries(moeops-instructions PRIVATE moeops::moeops m)
 target_compile_definitions(moeops-instructions PRIVATE _DEFAULT_SOURCE DIE_PREFIX="moeops-instructions")
@@ -23,10 +24,10 @@ set(MOEOPS_GGML_PREFIX "" CACHE PATH "Where a shared, native ggml is installed, 
 set(MOEOPS_IK_PREFIX "" CACHE PATH "The same for the ggml of ik_llama.cpp")
 
 function(moeops_add_peer name prefix)
-  add_library(peer-${name} MODULE peers/ggml_layer.c)
+  add_library(peer-${name} MODULE layer/ggml_layer.c)
   set_target_properties(peer-${name} PROPERTIES PREFIX "" SUFFIX .so)
   target_include_directories(peer-${name} SYSTEM PRIVATE ${prefix}/include)
-  target_include_directories(peer-${name} PRIVATE ../examples)
+  target_include_directories(peer-${name} PRIVATE . ../examples)
   target_compile_definitions(peer-${name} PRIVATE _DEFAULT_SOURCE)
   foreach(library IN LISTS ARGN)
     find_library(path_of_${library} ${library} PATHS ${prefix} PATH_SUFFIXES lib lib64

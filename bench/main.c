@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "layer.h"
-#include "ops.h"
+#include "layer/layer.h"
+#include "layer/scaling.h"
+#include "ops/ops.h"
 #include "report.h"
-#include "scaling.h"
 
 static const char usage[] =
     "Usage: moeops-bench [OPTION]...\n"

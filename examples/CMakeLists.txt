@@ -27,23 +27,10 @@ endif()
 find_path(JANSSON_INCLUDE_DIR jansson.h)
 find_library(JANSSON_LIBRARY jansson)
 if(JANSSON_INCLUDE_DIR AND JANSSON_LIBRARY)
-  set(reader mapping.c safetensors.c files.c config.c names.c layouts.c matrices.c model.c)
-  list(TRANSFORM reader PREPEND checkpoint/)
-  add_library(example-reader STATIC ${reader})
-  target_include_directories(example-reader SYSTEM PUBLIC ${JANSSON_INCLUDE_DIR})
-  target_link_libraries(example-reader PUBLIC example-common ${JANSSON_LIBRARY})
-
-  add_executable(moeops-checkpoint checkpoint/main.c checkpoint/quantize.c checkpoint/report.c)
-  target_link_libraries(moeops-checkpoint PRIVATE example-reader)
-
-  # tests/python/test_checkpoint_example.py builds it in the folder of examples/run.sh.
-  add_executable(expert-outputs EXCLUDE_FROM_ALL tests/expert_outputs.c)
-  target_link_libraries(expert-outputs PRIVATE example-reader)
-
-  list(APPEND cases granite mixtral qwen_shards stacked_equals_apart truncated not_a_checkpoint
-       missing_tensor bad_offsets bad_dtype bad_shape infinite_weight zero_weights bad_options
-       folder index cache_snapshot config bad_config partial_shard uncovered_data spec_allows
-       bad_metadata other_layouts other_towers ungated)
+  add_executable(moeops-checkpoint checkpoint.c)
+  target_include_directories(moeops-checkpoint SYSTEM PRIVATE ${JANSSON_INCLUDE_DIR})
+  target_link_libraries(moeops-checkpoint PRIVATE example-common ${JANSSON_LIBRARY})
+  list(APPEND cases checkpoint bad_checkpoints)
 else()
   message(STATUS "Leaving out moeops-checkpoint, which needs jansson (Debian: libjansson-dev)")
 endif()
@@ -67,10 +54,10 @@ else()
 endif()
 
 if(BUILD_TESTING)
-  add_executable(write-checkpoint tests/write_checkpoint.c)
+  add_executable(write-checkpoint ../tests/examples/write_checkpoint.c)
   target_link_libraries(write-checkpoint PRIVATE example-common)
   foreach(case IN LISTS cases host_cases)
-    add_test(NAME example.${case} COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/tests/check.sh ${case}
+    add_test(NAME example.${case} COMMAND bash ${PROJECT_SOURCE_DIR}/tests/examples/check.sh ${case}
                                           $<TARGET_FILE_DIR:moeops-minimal>)
   endforeach()
   # Ranks and threads wait for each other, so a fault in these is likely to be a hang.

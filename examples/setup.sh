@@ -3,6 +3,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 builds=${MOEOPS_BUILD_ROOT:-$root}
+venv=$builds/build-python
 jobs=$(getconf _NPROCESSORS_ONLN)
 
 compiles() {
@@ -70,6 +71,14 @@ quietly() {
         echo "$output" >&2
         return 1
     }
+}
+
+# An environment in $venv, with uv.
+require_venv() {
+    require python3 python3-dev python3-venv
+    [[ -x $venv/bin/uv ]] && return
+    python3 -m venv "$venv"
+    quietly "$venv/bin/pip" install uv==0.13.15
 }
 
 # Leaves out the backends that this CPU would not choose, which builds sooner.

@@ -8,7 +8,7 @@ moe_context *create_context(const char *backend) {
     return ctx;
 }
 
-moe_experts *create_experts(moe_context *ctx, moe_experts_desc desc) {
+static moe_experts *create_experts(moe_context *ctx, moe_experts_desc desc) {
     moe_experts *experts;
     must(ctx, moe_experts_create(ctx, &desc, &experts));
     return experts;
@@ -67,8 +67,7 @@ double batch_run(moe_context *ctx, const moe_experts *experts, const token_batch
                            .expert_ids = MOE_TENSOR(batch->ids, batch->tokens, batch->top_k),
                            .weights = MOE_TENSOR(batch->weights, batch->tokens, batch->top_k),
                            .precision = precision,
-                           .out = MOE_TENSOR(out, batch->tokens, batch->hidden),
-                           .weigh_inputs = batch->weigh_inputs};
+                           .out = MOE_TENSOR(out, batch->tokens, batch->hidden)};
     double start = now_ms();
     must(ctx, moe_layer(ctx, &args));
     return now_ms() - start;

@@ -7,8 +7,6 @@
 /* NULL: the best backend. */
 moe_context *create_context(const char *backend);
 
-moe_experts *create_experts(moe_context *ctx, moe_experts_desc desc);
-
 /* The first reads the banks' weights in place, and the second owns packed copies. */
 moe_experts *create_swiglu(moe_context *ctx, const moe_expert_bank *banks, int32_t bank_count);
 moe_experts *pack_swiglu(moe_context *ctx, const moe_expert_bank *banks, int32_t bank_count);
@@ -21,7 +19,6 @@ typedef struct token_batch {
     int64_t tokens, hidden, top_k;
     float *x, *weights;
     int32_t *ids;
-    bool weigh_inputs;
 } token_batch;
 
 token_batch batch_create(int64_t tokens, int64_t hidden, int64_t top_k);

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from . import _context, _native
-from ._arrays import Array
+from ._arrays import A, Array
 from ._call import Call
 from ._dlpack import adopt
 from ._errors import MoeError
@@ -230,3 +230,26 @@ def run_on(call: Call, experts: Experts) -> None:
                 raise
     description = experts._description = Description(experts._banks, experts._settings)
     return call.run(experts=description.handle)
+
+
+def run_layer(
+    experts: Experts,
+    x: A,
+    expert_ids: Array,
+    weights: "Array | None",
+    expert_map: "Array | None",
+    accumulate: bool,
+    precision: str,
+    out: A | None,
+    weigh_inputs: bool,
+) -> A:
+    call = Call("moe_layer")
+    dtype = call.main("x", x)
+    call.read("expert_ids", expert_ids)
+    call.optional(weights=weights, expert_map=expert_map)
+    if accumulate and out is None:
+        raise call.error("accumulate is set, but there is no out to add to")
+    result: A = call.output("out", x.shape, dtype, out)
+    call.fields.update(accumulate=accumulate, precision=precision, weigh_inputs=weigh_inputs)
+    run_on(call, experts)
+    return result

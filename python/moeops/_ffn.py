@@ -8,7 +8,7 @@ from . import _native
 from ._arrays import A, Array
 from ._call import Call, axis
 from ._dlpack import adopt, adopting
-from ._experts import Experts, run_on
+from ._experts import Experts, run_layer, run_on
 from ._libraries import library_of
 from ._weights import Weight, as_weight, weight_fields
 
@@ -44,29 +44,6 @@ def layer(
     return run(
         experts, x, expert_ids, weights, expert_map, accumulate, precision, out, weigh_inputs
     )
-
-
-def run_layer(
-    experts: Experts,
-    x: A,
-    expert_ids: Array,
-    weights: "Array | None",
-    expert_map: "Array | None",
-    accumulate: bool,
-    precision: str,
-    out: A | None,
-    weigh_inputs: bool,
-) -> A:
-    call = Call("moe_layer")
-    dtype = call.main("x", x)
-    call.read("expert_ids", expert_ids)
-    call.optional(weights=weights, expert_map=expert_map)
-    if accumulate and out is None:
-        raise call.error("accumulate is set, but there is no out to add to")
-    result: A = call.output("out", x.shape, dtype, out)
-    call.fields.update(accumulate=accumulate, precision=precision, weigh_inputs=weigh_inputs)
-    run_on(call, experts)
-    return result
 
 
 _run_adopted = adopting(run_layer)

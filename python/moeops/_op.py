@@ -6,8 +6,7 @@ import numpy as np
 import torch
 
 from ._errors import MoeError
-from ._experts import Experts
-from ._ffn import run_layer
+from ._experts import Experts, run_layer
 from ._handles import owner_of
 from ._torch import NEEDS_GRADIENT
 

@@ -1,7 +1,7 @@
 #include "plans/attention.h"
 #include "api/api.h"
 #include "api/cache.h"
-#include "api/weight.h"
+#include "api/weight/weight.h"
 
 static bool is_paged(const moe_attention_args *args) {
     return args->cache_mode != MOE_CACHE_CONTIGUOUS;

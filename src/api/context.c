@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "core/check.h"
-#include "core/parallel.h"
 #include "kernels/kernels.h"
+#include "runtime/parallel.h"
 
 /* A context and what it points to, in one allocation. */
 typedef struct context_memory {

@@ -1,4 +1,4 @@
-#include "api/weight.h"
+#include "api/weight/weight.h"
 
 moe_status moe_dequantize(moe_context *ctx, const moe_dequantize_args *args) {
     moe_call call;

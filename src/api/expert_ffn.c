@@ -1,4 +1,4 @@
-#include "api/experts.h"
+#include "api/weight/experts.h"
 
 static bool check_ascending(moe_call *call, const int32_t *cum_count, int64_t experts) {
     for (int64_t e = 1; e < experts; e++)

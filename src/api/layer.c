@@ -1,4 +1,4 @@
-#include "api/experts.h"
+#include "api/weight/experts.h"
 
 static bool check(moe_call *call, const moe_layer_args *args) {
     const moe_tensor *ids = &args->expert_ids;

@@ -1,4 +1,4 @@
-#include "api/experts.h"
+#include "api/weight/experts.h"
 #include "formats/packed_weight.h"
 
 /* Packs the weight into `memory`, and leaves it describing the copy. */

@@ -1,4 +1,4 @@
-#include "api/weight.h"
+#include "api/weight/weight.h"
 
 static bool check_routed(moe_call *call, const moe_project_args *args, int64_t n, int64_t k) {
     const moe_tensor *x = &args->x, *ids = &args->expert_ids;

@@ -1,7 +1,8 @@
 #include <float.h>
 
-#include "api/weight.h"
-#include "ops/quantize_column.h"
+#include "api/weight/weight.h"
+#include "quantize/column.h"
+#include "quantize/quantizer.h"
 
 #define CHUNK 1024
 #define DEFAULT_DAMPING 0.3F
@@ -61,7 +62,7 @@ static bool check_quantizer(moe_call *call, const moe_weight *weight) {
     const char *name = moe_format_name(weight->format);
     if (!moe_weight_present(weight))
         return MOE_FAIL(call, MOE_ERR_ARGUMENT, "weight is required");
-    return !name || moe_format_at(weight->format)->quantizer ||
+    return !name || moe_quantizer_of(moe_format_at(weight->format)) ||
            MOE_FAIL(call, MOE_ERR_UNSUPPORTED, "weight.format is %s, which has no quantizer", name);
 }
 
@@ -104,7 +105,7 @@ moe_status moe_quantize(moe_context *ctx, const moe_quantize_args *args) {
         give_each_expert(&own.importance, 2, weight.experts);
         give_each_expert(&own.hessian, 3, weight.experts);
         const bool fed = moe_present(&own.hessian) && weight.first.k > 0;
-        (fed ? moe_run_quantize_fed : moe_run_quantize)(&call, &own, &weight);
+        (fed ? moe_run_quantize_with_feedback : moe_run_quantize)(&call, &own, &weight);
     }
     return moe_call_end(&call);
 }

@@ -1,4 +1,4 @@
-#include "api/experts.h"
+#include "api/weight/experts.h"
 
 moe_status moe_context_reserve(moe_context *ctx, size_t bytes) {
     moe_call call;

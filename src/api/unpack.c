@@ -1,4 +1,4 @@
-#include "api/weight.h"
+#include "api/weight/weight.h"
 
 static bool check_packed(moe_call *call, const moe_weight *weight, moe_projection *packed) {
     const char *name = moe_format_name(weight->format);

@@ -5,9 +5,9 @@
 
 #include <inttypes.h>
 
-#include "core/context.h"
-#include "core/fp_mode.h"
 #include "core/span.h"
+#include "runtime/context.h"
+#include "runtime/fp_mode.h"
 
 #define MOE_MAX_OPERANDS 24
 

@@ -6,7 +6,7 @@
 #include <moeops/tensor.h>
 #include <string.h>
 
-#include "core/util.h"
+#include "runtime/util.h"
 
 #define MOE_DTYPE_COUNT (MOE_BOOL + 1)
 

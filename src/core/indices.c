@@ -4,7 +4,7 @@
 
 #include "core/check.h"
 #include "core/contiguous.h"
-#include "core/parallel.h"
+#include "runtime/parallel.h"
 
 #define CHUNK 512
 

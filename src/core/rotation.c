@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "core/four.h"
+#include "core/float4.h"
 
 bool moe_same_rotation(const moe_rotation *a, const moe_rotation *b, int64_t k) {
     bool same = a->block == b->block;
@@ -11,24 +11,24 @@ bool moe_same_rotation(const moe_rotation *a, const moe_rotation *b, int64_t k) 
     return same && (a->signs != b->signs || !a->signs || a->stride == b->stride);
 }
 
-MOE_INLINE moe_four within_four(moe_four v) {
-    v = v * (moe_four){1, -1, 1, -1} + (moe_four){v[1], v[0], v[3], v[2]};
-    return v * (moe_four){1, 1, -1, -1} + (moe_four){v[2], v[3], v[0], v[1]};
+MOE_INLINE moe_float4 within_four(moe_float4 v) {
+    v = v * (moe_float4){1, -1, 1, -1} + (moe_float4){v[1], v[0], v[3], v[2]};
+    return v * (moe_float4){1, 1, -1, -1} + (moe_float4){v[2], v[3], v[0], v[1]};
 }
 
 /* The matrix of +1 and -1, by sums and differences of values ever further apart. */
 static void transform(float *values, int64_t n, int64_t block) {
     int64_t apart = 1;
     for (int64_t i = 0; block >= 16 && i < n; i += 16) {
-        moe_four v[4];
+        moe_float4 v[4];
         UNROLL
         for (int64_t j = 0; j < 4; j++)
-            v[j] = within_four(moe_load_four(values + i + 4 * j));
-        const moe_four sums[] = {v[0] + v[1], v[0] - v[1], v[2] + v[3], v[2] - v[3]};
+            v[j] = within_four(moe_load_float4(values + i + 4 * j));
+        const moe_float4 sums[] = {v[0] + v[1], v[0] - v[1], v[2] + v[3], v[2] - v[3]};
         UNROLL
         for (int64_t j = 0; j < 4; j++)
-            moe_store_four(values + i + 4 * j,
-                           j < 2 ? sums[j] + sums[j + 2] : sums[j - 2] - sums[j]);
+            moe_store_float4(values + i + 4 * j,
+                             j < 2 ? sums[j] + sums[j + 2] : sums[j - 2] - sums[j]);
         apart = 16;
     }
     for (; apart < block; apart *= 2)
@@ -42,9 +42,10 @@ static void transform(float *values, int64_t n, int64_t block) {
             for (int64_t i = 0; apart >= 16 && i < apart; i += 16) {
                 UNROLL
                 for (int64_t j = 0; j < 16; j += 4) {
-                    const moe_four a = moe_load_four(low + i + j), b = moe_load_four(high + i + j);
-                    moe_store_four(low + i + j, a + b);
-                    moe_store_four(high + i + j, a - b);
+                    const moe_float4 a = moe_load_float4(low + i + j),
+                                     b = moe_load_float4(high + i + j);
+                    moe_store_float4(low + i + j, a + b);
+                    moe_store_float4(high + i + j, a - b);
                 }
             }
         }

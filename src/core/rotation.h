@@ -4,7 +4,7 @@
 #ifndef MOE_CORE_ROTATION_H
 #define MOE_CORE_ROTATION_H
 
-#include "core/util.h"
+#include "runtime/util.h"
 
 typedef struct moe_rotation {
     int64_t block;       /* a power of two; 0: there is no rotation */

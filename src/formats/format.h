@@ -2,8 +2,8 @@
 #ifndef MOE_FORMATS_FORMAT_H
 #define MOE_FORMATS_FORMAT_H
 
-#include "formats/quantizer.h"
 #include "formats/unpacked.h"
+#include "kernels/kernels.h"
 
 /* A tensor beside `data`: [E, N], or [E, ceil(K / inputs_per_row), N] if that is set, and then
  * `map` carries it. `scales`, `zeros` and `input_groups` have their shapes from the groups. */
@@ -42,8 +42,6 @@ typedef struct moe_format_info {
                 moe_unpacked *pieces);
 
     bool stays_in_rows; /* packing copies its bytes, so `map` need only unpack */
-
-    const moe_quantizer *quantizer; /* optional */
 } moe_format_info;
 
 /* Whether it is packed in bands, and not in rows. */

@@ -8,23 +8,6 @@ MOE_INLINE void map_block(moe_way way, uint8_t *block, moe_unpacked *pieces, int
 
 MOE_DEFINE_MAP(map, map_block)
 
-static const moe_scaled_block integers = {.least = -8, .most = 7, .tries = 2};
-
-static void fit(const moe_quantize_column *job) {
-    moe_fit_blocks(job, integers);
-}
-
-static void round_codes(const moe_quantize_column *job, moe_range inputs) {
-    moe_round_blocks(job, integers, inputs);
-}
-
-static void round_fed(const moe_quantize_column *job, const moe_fed_group *group,
-                      const float *targets, float *errors) {
-    moe_round_fed_block(job, integers, group, targets, errors);
-}
-
-static const moe_feedback feedback = {.joint = 1, .round = round_fed};
-
 const moe_format_info moe_q4_0_format = {
     .name = "Q4_0",
     .ggml_type = 2,
@@ -34,5 +17,4 @@ const moe_format_info moe_q4_0_format = {
     .layouts = {[MOE_U8] = MOE_LAYOUT_Q4_0},
     .packing = MOE_PACKING_LINEAR4,
     .map = map,
-    .quantizer = &(const moe_quantizer){.fit = fit, .round = round_codes, .feedback = &feedback},
 };

@@ -80,7 +80,6 @@ const moe_format_info moe_wint2_format = {
     WINT2_TENSORS,
     .layouts = {[MOE_U8] = MOE_LAYOUT_WINT2},
     .map = map_plain,
-    .quantizer = &moe_wint2_quantizer,
 };
 
 const moe_format_info moe_wint2_cutlass_format = {

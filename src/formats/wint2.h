@@ -20,6 +20,4 @@ static inline int moe_wint2_window(uint32_t code, int window) {
     return (int)(code >> (9 - 3 * window) & 63) - 32;
 }
 
-extern const moe_quantizer moe_wint2_quantizer;
-
 #endif

@@ -6,7 +6,7 @@
 #ifndef MOE_KERNELS_CODEBOOK_H
 #define MOE_KERNELS_CODEBOOK_H
 
-#include "core/util.h"
+#include "runtime/util.h"
 
 #define MOE_POINTS 256
 #define MOE_POINTS_TRIED 128

@@ -2,7 +2,7 @@
 #ifndef MOE_KERNELS_DELTA_NET_H
 #define MOE_KERNELS_DELTA_NET_H
 
-#include "core/util.h"
+#include "runtime/util.h"
 
 /* A state is padded with zeros to multiples of these. */
 #define MOE_STATE_ROWS 4

@@ -3,7 +3,7 @@
 #ifndef MOE_KERNELS_ENCODING_H
 #define MOE_KERNELS_ENCODING_H
 
-#include "core/util.h"
+#include "runtime/util.h"
 
 /* Activations are encoded in units of this many. */
 #define MOE_UNIT 32

@@ -8,7 +8,6 @@
 
 #include <moeops/experts.h>
 
-#include "core/cpu.h"
 #include "kernels/attention.h"
 #include "kernels/codebook.h"
 #include "kernels/delta_net.h"
@@ -16,6 +15,7 @@
 #include "kernels/matmul.h"
 #include "kernels/route.h"
 #include "kernels/scatter.h"
+#include "runtime/cpu.h"
 
 #define MOE_PRECISION_COUNT 2
 
@@ -80,20 +80,15 @@ typedef struct moe_backend {
     const char *name;
     const char *base; /* the backend whose kernels it starts from, or NULL */
     moe_cpu_features needs;
-    void (*install)(moe_kernels *kernels, moe_cpu_features cpu);
+    void (*install)(moe_kernels *kernels);
 } moe_backend;
 
 /* The backends of this build, worst first, starting with the reference; NULL past the last. */
 const moe_backend *moe_backend_at(int index);
 
-/* Installs the backend on top of its base. */
+/* Installs the backend on top of its base, with those of its extensions that the CPU has. */
 void moe_kernels_init(moe_kernels *kernels, const moe_backend *backend, moe_cpu_features cpu);
 
-/* One function per ISA folder. Each is compiled for its ISA, so it needs the CPU to have that. */
-void moe_install_portable(moe_kernels *kernels, moe_cpu_features cpu);
-void moe_install_avx2(moe_kernels *kernels, moe_cpu_features cpu);
-void moe_install_avxvnni(moe_kernels *kernels, moe_cpu_features cpu);
-void moe_install_avx512(moe_kernels *kernels, moe_cpu_features cpu);
-void moe_install_neon(moe_kernels *kernels, moe_cpu_features cpu);
+void moe_install_portable(moe_kernels *kernels);
 
 #endif

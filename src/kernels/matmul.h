@@ -62,17 +62,6 @@ static inline float moe_plane_float(const moe_plane *plane, int64_t i) {
     return moe_load_float(plane->dtype, plane->data, i * plane->stride);
 }
 
-/* The formats whose blocks have a vector decoder, in kernels/simd/blocks/. */
-/* clang-format off */
-#define MOE_BLOCK_LAYOUTS(ROW)                                                                     \
-    ROW(Q8_0) ROW(Q4_0) ROW(Q4_1) ROW(Q5_0) ROW(Q5_1)                                              \
-    ROW(Q2_K) ROW(Q3_K) ROW(Q4_K) ROW(Q5_K) ROW(Q6_K)                                              \
-    ROW(IQ1_S) ROW(IQ1_M) ROW(IQ2_XXS) ROW(IQ2_XS) ROW(IQ2_S) ROW(IQ3_XXS) ROW(IQ3_S)              \
-    ROW(IQ4_NL) ROW(IQ4_XS) ROW(MXFP4) ROW(NVFP4) ROW(Q1_0) ROW(Q2_0) ROW(TQ1_0) ROW(TQ2_0)
-/* clang-format on */
-
-#define MOE_LAYOUT_ID(name) MOE_LAYOUT_##name,
-
 /* The arrangements of weights that a backend may have kernels for. Unless it says otherwise, the
  * last axis of `data` and of `local_scale` has stride 1. Anything else is decoded by its format and
  * multiplied as F32. */
@@ -89,7 +78,32 @@ typedef enum moe_layout {
     MOE_LAYOUT_GPTQ,
     MOE_LAYOUT_AWQ,
     MOE_LAYOUT_ADAPTED, /* any, whose rows must first be reordered or rotated: it has no kernel */
-    MOE_BLOCK_LAYOUTS(MOE_LAYOUT_ID)
+    /* The formats whose blocks have a vector decoder, in simd/gguf/. */
+    MOE_LAYOUT_Q8_0,
+    MOE_LAYOUT_Q4_0,
+    MOE_LAYOUT_Q4_1,
+    MOE_LAYOUT_Q5_0,
+    MOE_LAYOUT_Q5_1,
+    MOE_LAYOUT_Q2_K,
+    MOE_LAYOUT_Q3_K,
+    MOE_LAYOUT_Q4_K,
+    MOE_LAYOUT_Q5_K,
+    MOE_LAYOUT_Q6_K,
+    MOE_LAYOUT_IQ1_S,
+    MOE_LAYOUT_IQ1_M,
+    MOE_LAYOUT_IQ2_XXS,
+    MOE_LAYOUT_IQ2_XS,
+    MOE_LAYOUT_IQ2_S,
+    MOE_LAYOUT_IQ3_XXS,
+    MOE_LAYOUT_IQ3_S,
+    MOE_LAYOUT_IQ4_NL,
+    MOE_LAYOUT_IQ4_XS,
+    MOE_LAYOUT_MXFP4,
+    MOE_LAYOUT_NVFP4,
+    MOE_LAYOUT_Q1_0,
+    MOE_LAYOUT_Q2_0,
+    MOE_LAYOUT_TQ1_0,
+    MOE_LAYOUT_TQ2_0,
     /* Plus a moe_packing_id. `data` holds the bands, and its row stride is a column's bytes. */
     MOE_LAYOUT_PACKED,
     MOE_LAYOUT_COUNT = MOE_LAYOUT_PACKED + MOE_PACKING_COUNT,
@@ -109,7 +123,7 @@ typedef struct moe_layout_set {
 #define MOE_STRIP 64
 
 /* Adds a panel's products to every row of the job, and may spoil the panel. The types are those of
- * simd/panel.h. */
+ * simd/tile/panel.h. */
 struct int8_format;
 struct moe_matmul_job;
 struct int8_panel;

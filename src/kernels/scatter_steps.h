@@ -4,7 +4,7 @@
 #define MOE_KERNELS_SCATTER_STEPS_H
 
 #include "kernels/scatter_loops.h"
-#include "kernels/simd/install.h"
+#include "kernels/simd/vector/names.h"
 
 static int64_t pack(uint64_t *bits, const uint8_t *mask, int64_t n) {
     return pack_with(pack_word, bits, mask, n);
@@ -30,7 +30,7 @@ static void expand_8(void *out, const void *x, const void *values, const uint64_
     expand_with(step_8, (int)LANES / 2, 8, out, x, values, bits, n);
 }
 
-void ISA_NAME(install_scatter)(moe_kernels *kernels) {
+static void install_scatter(moe_kernels *kernels) {
     kernels->scatter.pack = pack;
     kernels->scatter.expand[1] = expand_1;
     kernels->scatter.expand[2] = expand_2;

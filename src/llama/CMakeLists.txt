@@ -6,14 +6,10 @@ include(GNUInstallDirs)
 
 # The plug-in holds the library's own objects, but none of its OpenMP: preloaded, our runtime would
 # displace the one that llama.cpp was built with.
-add_library(ggml-moeops MODULE
-  check.c experts.c hooks.c host.c match.c memory.c names.c offers.c packing.c plan.c planner.c
-  readers.c report.c step.c take_attention.c take_delta_net.c take_layer.c take_product.c
-  take_sort.c weights.c
-  ../core/parallel.c "$<FILTER:$<TARGET_OBJECTS:moeops>,EXCLUDE,/core/parallel[.]c[.]o$>")
+file(GLOB sources CONFIGURE_DEPENDS */*.c)
+add_library(ggml-moeops MODULE ${sources}
+  ../runtime/parallel.c "$<FILTER:$<TARGET_OBJECTS:moeops>,EXCLUDE,/runtime/parallel[.]c[.]o$>")
 add_dependencies(ggml-moeops moeops)
-set_source_files_properties(../core/parallel.c PROPERTIES
-  INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(ggml-moeops PRIVATE m Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(ggml-moeops PRIVATE
   LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
@@ -24,7 +20,7 @@ add_executable(moeops-llama launcher.c)
 add_dependencies(moeops-llama ggml-moeops)
 
 foreach(target ggml-moeops moeops-llama)
-  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include ..)
   target_compile_definitions(${target} PRIVATE _GNU_SOURCE)
   set_target_properties(${target} PROPERTIES C_VISIBILITY_PRESET hidden
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin

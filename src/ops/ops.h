@@ -7,7 +7,7 @@
 #include <moeops/moeops.h>
 
 #include "core/call.h"
-#include "ops/histogram.h"
+#include "ops/dispatch/histogram.h"
 #include "plans/experts.h"
 #include "plans/row_groups.h"
 #include "plans/slots.h"
@@ -43,8 +43,8 @@ bool moe_run_dequantize(moe_call *call, const moe_projection *weight, const moe_
 /* In these two, `importance` and `hessian` have an axis of experts if they are set, and `damping`
  * has its default filled in. The second is for a `hessian`. */
 bool moe_run_quantize(moe_call *call, const moe_quantize_args *args, const moe_projection *weight);
-bool moe_run_quantize_fed(moe_call *call, const moe_quantize_args *args,
-                          const moe_projection *weight);
+bool moe_run_quantize_with_feedback(moe_call *call, const moe_quantize_args *args,
+                                    const moe_projection *weight);
 
 /* Copies a weight into another of the same shape and packing: it packs, or unpacks. A part that
  * `to` lacks is left out. It moves bits and has no formula, so it serves the reference too. */

@@ -2,9 +2,9 @@
 #ifndef MOE_PLANS_EXPERTS_H
 #define MOE_PLANS_EXPERTS_H
 
-#include "core/scratch.h"
 #include "core/span.h"
 #include "formats/projection.h"
+#include "runtime/scratch.h"
 
 typedef enum moe_role {
     MOE_GATE,

@@ -2,7 +2,7 @@
 #ifndef MOE_PLANS_ROW_GROUPS_H
 #define MOE_PLANS_ROW_GROUPS_H
 
-#include "core/util.h"
+#include "runtime/util.h"
 
 typedef struct moe_row_groups {
     const int32_t *values; /* [E]: cum_count, or counts if `padded` */

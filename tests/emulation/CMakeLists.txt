@@ -29,7 +29,7 @@ foreach(source IN LISTS sources)
   set_property(SOURCE ${source} TARGET_DIRECTORY moeops PROPERTY COMPILE_OPTIONS ${flags})
 endforeach()
 
-set_property(SOURCE ${PROJECT_SOURCE_DIR}/src/core/cpu.c TARGET_DIRECTORY moeops
+set_property(SOURCE ${PROJECT_SOURCE_DIR}/src/runtime/cpu.c TARGET_DIRECTORY moeops
              APPEND PROPERTY COMPILE_DEFINITIONS moe_cpu_detect=moe_real_cpu_detect)
 set_property(SOURCE cpu.c TARGET_DIRECTORY moeops
              PROPERTY COMPILE_DEFINITIONS "EMULATED_FEATURES=(${features})")

@@ -1,5 +1,5 @@
 /* Any CPU with AVX2 has all that is emulated. */
-#include "core/cpu.h"
+#include "runtime/cpu.h"
 
 moe_cpu_features moe_real_cpu_detect(void);
 

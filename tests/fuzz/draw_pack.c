@@ -1,6 +1,6 @@
 /* Valid calls of moe_pack and moe_unpack. The queries that go with them get the same weights, and
  * must agree with any call that succeeds. */
-#include "api/weight_parts.h"
+#include "api/weight/parts.h"
 #include "fuzz/weights.h"
 
 static moe_status query_and_pack(moe_context *ctx, const void *args) {

@@ -1,6 +1,6 @@
 #include "fuzz/weights.h"
 
-#include "api/weight_parts.h"
+#include "api/weight/parts.h"
 
 const weight_kind *pick_kind(void) {
     int count = 0;

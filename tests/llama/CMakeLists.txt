@@ -1,4 +1,4 @@
-moeops_add_test(llama_memory "free_memory.c;${PROJECT_SOURCE_DIR}/src/llama/memory.c"
+moeops_add_test(llama_memory "free_memory.c;${PROJECT_SOURCE_DIR}/src/llama/weights/memory.c"
   moeops_test_support)
 
 # The plug-in itself needs no ggml to build. With one, ctest tries it there.

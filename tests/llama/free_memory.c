@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "llama/memory.h"
+#include "llama/weights/memory.h"
 #include "support/support.h"
 
 static char root[64];

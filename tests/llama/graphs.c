@@ -8,8 +8,8 @@
 
 #include <cmocka.h>
 
-#include "../../src/llama/abi.h"
 #include "layers.h"
+#include "llama/host/abi.h"
 
 #define SAME_PLACE(ours, theirs) (offsetof(gg_tensor, ours) == offsetof(tensor, theirs))
 _Static_assert(sizeof(gg_tensor) == sizeof(tensor) && SAME_PLACE(buffer, buffer) &&

@@ -72,7 +72,7 @@ def test_a_static_ggml_is_noticed(tmp_path):
 )
 def test_an_unknown_ggml_gets_its_calls(tmp_path, lacks, reason):
     """Every function of this one returns 0, but for the one that the program calls."""
-    names = set(re.findall(r"FUNCTION\((\w+)\),", (SOURCE / "host.c").read_text())) - {lacks}
+    names = set(re.findall(r"FUNCTION\((\w+)\),", (SOURCE / "host/host.c").read_text())) - {lacks}
     results = dict.fromkeys(names, 0) | {"backend_graph_compute_async": 21, "backend_get_device": 8}
     source = "".join(f"long ggml_{name}(void) {{ return {n}; }}" for name, n in results.items())
     library = build(tmp_path / "libfork.so", source, "-shared", "-fPIC")

@@ -3,7 +3,6 @@
 # shellcheck source=examples/setup.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../../examples/setup.sh"
 
-venv=$builds/build-python
 dist=$builds/build-dist
 # uv installs no bytecode, and without any, every test process would compile PyTorch anew.
 unset PYTHONDONTWRITEBYTECODE
@@ -11,11 +10,7 @@ unset PYTHONDONTWRITEBYTECODE
 # require_python PACKAGE...: installs them in $venv, with what the tests need. It takes uv less than
 # a minute to install the 6 GB that PyTorch and Paddle come to.
 require_python() {
-    require python3 python3-dev python3-venv
-    if [[ ! -x $venv/bin/uv ]]; then
-        python3 -m venv "$venv"
-        quietly "$venv/bin/pip" install uv==0.13.15
-    fi
+    require_venv
     quietly "$venv/bin/uv" pip install --python "$venv" -r "$root/tests/python/requirements.txt" "$@"
 }
 
@@ -28,6 +23,7 @@ install_package() {
     CMAKE_ARGS="$(backend_options) ${CMAKE_ARGS:-}" PATH=$venv/bin:$PATH \
         quietly uv build --python "$venv" --out-dir "$dist" "$root"
     quietly "$venv/bin/pip" install --force-reinstall --no-deps "$dist"/*.whl
+    touch "$venv/stamp" # for examples/run.sh
 }
 
 # run_pytest PYTEST_OPTION...: python/ is on no import path, so the tests get the installed package.

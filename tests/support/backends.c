@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/fp_mode.h"
 #include "kernels/kernels.h"
+#include "runtime/fp_mode.h"
 #include "support/support.h"
 
 typedef struct backend {

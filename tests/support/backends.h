@@ -3,7 +3,7 @@
 #ifndef MOE_TESTS_BACKENDS_H
 #define MOE_TESTS_BACKENDS_H
 
-#include "core/context.h"
+#include "runtime/context.h"
 #include "support/harness.h"
 
 void open_backends(void);

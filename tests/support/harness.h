@@ -10,7 +10,7 @@
 #include <cmocka.h>
 #include <moeops/moeops.h>
 
-#include "core/util.h"
+#include "runtime/util.h"
 
 typedef struct test_body {
     const char *name;

@@ -1,4 +1,4 @@
-#include "api/weight.h"
+#include "api/weight/weight.h"
 #include "support/support.h"
 
 static moe_projection projection_of(moe_context *ctx, const moe_weight *weight) {

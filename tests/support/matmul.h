@@ -2,7 +2,7 @@
 #ifndef MOE_TESTS_MATMUL_H
 #define MOE_TESTS_MATMUL_H
 
-#include "core/util.h"
+#include "runtime/util.h"
 #include "support/harness.h"
 
 typedef struct product {

@@ -3,7 +3,7 @@
 #ifndef MOE_TESTS_REJECTIONS_H
 #define MOE_TESTS_REJECTIONS_H
 
-#include "core/util.h"
+#include "runtime/util.h"
 #include "support/harness.h"
 
 typedef struct edit {

@@ -1,4 +1,4 @@
-#include "api/weight_parts.h"
+#include "api/weight/parts.h"
 #include "support/support.h"
 
 static void fill_dense(moe_weight *weight, int64_t k) {

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 
 from moeops import storage
-from moeops.transformers._files import by_module
 from moeops.transformers._modules import ExpertsModule
-from moeops.transformers._observe import Routed, in_step
 from moeops.transformers._progress import progress
 from moeops.transformers._quantized import QuantizedWeights, quantized_weights
+from moeops.transformers.load.experts_file import by_module
+from moeops.transformers.quantize.observe import Routed, in_step
 
 from .source import Source
 

@@ -15,12 +15,12 @@ import transformers
 from moeops import MoeError, storage
 from moeops._arrays import DTYPE_NAMES
 from moeops._weights import describe_format
-from moeops.transformers import _folder
-from moeops.transformers._feedback import Pass, passes, quantize_layer
 from moeops.transformers._modules import Dense
-from moeops.transformers._observe import EnoughError, Routed, observe
 from moeops.transformers._progress import progress
 from moeops.transformers._quantized import quantized_weights, shapes_of
+from moeops.transformers.load import quantized_folder
+from moeops.transformers.quantize.feedback import Pass, passes, quantize_layer
+from moeops.transformers.quantize.observe import EnoughError, Routed, observe
 
 from . import divergence, texts
 from .source import Source, copy_small_files, find_folder
@@ -57,7 +57,7 @@ def quantize_model(
         divergences = divergence.measure(source, batches.held_out, files)
         work.keep_only(files.values())
         copy_small_files(folder, work.result)
-        _folder.write(
+        quantized_folder.write(
             work.result, folder / "config.json", source.rest(), files.values(), source.files
         )
         work.finish()
@@ -70,7 +70,7 @@ class _Job:
 
     def paths(self, formats: Formats) -> dict[str, Path]:
         return {
-            name: self.work.result / _folder.experts_name(number, formats[name])
+            name: self.work.result / quantized_folder.experts_name(number, formats[name])
             for number, name in enumerate(self.source.modules)
         }
 

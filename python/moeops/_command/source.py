@@ -10,9 +10,9 @@ import huggingface_hub
 import torch
 
 from moeops._replacing import writing
-from moeops.transformers._load import load_from
 from moeops.transformers._modules import find_experts
-from moeops.transformers._rest import Stored
+from moeops.transformers.load.model import load_from
+from moeops.transformers.load.other_tensors import Stored
 
 from .spilling import SpillingFiles
 

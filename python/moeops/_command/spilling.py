@@ -12,9 +12,9 @@ from typing import IO
 import torch
 
 from moeops._replacing import writing
-from moeops.transformers._filling import Deferred
 from moeops.transformers._mapped import MappedFiles, bytes_of
-from moeops.transformers._rest import Stored, as_tensor
+from moeops.transformers.load.from_pretrained import Deferred
+from moeops.transformers.load.other_tensors import Stored, as_tensor
 
 _FILE_BYTES = 1 << 30  # at least, since every mapping holds a file descriptor
 _PIECE = 1 << 22

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import charset_normalizer
 import torch
 
-from moeops.transformers._sampling import Windows, longest, sample, tokenize
+from moeops.transformers.quantize.sampling import Windows, longest, sample, tokenize
 
 from .source import Source
 

@@ -5,19 +5,24 @@ Importing this module makes `experts_implementation="moeops"` available.
 
 from transformers.integrations.moe import ExpertsInterface
 
-from . import _choice, _quantized
+from . import _quantized
 from ._bypass import BypassWarning
-from ._calibrate import gather_importance
-from ._files import load_experts, save_experts
-from ._forward import experts_forward, set_precision
-from ._load import load_model
 from ._mapped import CheckpointError
 from ._modules import IMPLEMENTATION
-from ._quantize import dequantize_experts, quantize_experts
+from ._views import deinterleaved, transposed
+from .load.checkpoint import Checkpoint
+from .load.experts_file import load_experts, save_experts
+from .load.model import load_model
+from .quantize.experts import dequantize_experts, quantize_experts
+from .quantize.importance import gather_importance
+from .run import selection
+from .run.forward import experts_forward, set_precision
 
 __all__ = [
     "BypassWarning",
+    "Checkpoint",
     "CheckpointError",
+    "deinterleaved",
     "dequantize_experts",
     "gather_importance",
     "load_experts",
@@ -25,8 +30,9 @@ __all__ = [
     "quantize_experts",
     "save_experts",
     "set_precision",
+    "transposed",
 ]
 
 ExpertsInterface.register(IMPLEMENTATION, experts_forward)
-_choice.register()
+selection.register()
 _quantized.guard_saving()

@@ -38,6 +38,13 @@ class CheckpointError(ValueError):
     """The checkpoint is damaged or incomplete, or in a layout that moeops cannot run."""
 
 
+def unsupported(layout: str) -> CheckpointError:
+    return CheckpointError(
+        f"moeops cannot run this checkpoint's layout, {layout}. It takes floats, FP8 (E4M3), "
+        "MXFP4, compressed-tensors' INT4, 4-bit GPTQ and AWQ (gemm), and GGUF."
+    )
+
+
 class Stamp:
     """A file as it was when it was mapped. Writing into it would change the tensors."""
 
@@ -95,12 +102,12 @@ class MappedFiles:
         for path in paths:
             self.paths.append(Path(path))
             if path.endswith(".safetensors"):
-                tensors |= self._read_safetensors(path)
+                tensors |= self.read_safetensors(path)
             else:
                 tensors |= torch.load(path, map_location="cpu", weights_only=True, mmap=True)
         return tensors
 
-    def _read_safetensors(self, path: str) -> dict[str, torch.Tensor]:
+    def read_safetensors(self, path: str) -> dict[str, torch.Tensor]:
         try:
             with safetensors.safe_open(path, "numpy"):  # It checks the header, but hides offsets.
                 pass

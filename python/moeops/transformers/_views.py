@@ -6,7 +6,7 @@ from typing import Any
 
 from moeops import Weight
 
-from ._scheme import unsupported
+from ._mapped import unsupported
 
 
 def _change(weight: Weight, view: Callable[[Any], Any], *fields: str) -> Weight:
@@ -29,8 +29,12 @@ def transposed(weight: Weight) -> Weight:
     )
 
 
-def alternate_outputs(name: str, weight: Weight, first: int) -> Weight:
-    """Outputs `first`, `first + 2`, and so on."""
+def deinterleaved(weight: Weight, name: str = "a weight") -> tuple[Weight, Weight]:
+    """Its even outputs and its odd ones, which are gate and up in GPT-OSS. Errors give `name`."""
+    return _every_other(name, weight, 0), _every_other(name, weight, 1)
+
+
+def _every_other(name: str, weight: Weight, first: int) -> Weight:
     block = 1
     if weight.format == "fp8" and weight.scales is not None:
         block = weight.group_outputs or weight.data.shape[-2] // weight.scales.shape[-2]

@@ -1,4 +1,4 @@
-/* The integer dot product of simd/int8.h, on vpmaddubsw.
+/* The integer dot product of simd/tile/int8.h, on vpmaddubsw.
  *
  * That leaves two 16-bit sums in a lane, and widening them costs as much again, so they are kept
  * narrow for a whole run. They may wrap on the way: they start from what undoes the zero, and so
@@ -9,8 +9,6 @@
 #ifndef MOE_KERNELS_AVX2_DOT_H
 #define MOE_KERNELS_AVX2_DOT_H
 
-#define TILE_HEADER "kernels/avx2/tile.h"
-#define TILE_ROWS 1
 #define SHORTEST_RUN 8
 
 typedef vu16 dot_sum;
@@ -25,10 +23,7 @@ MOE_INLINE int dot_run(int8_format f) {
 }
 
 /* Only the signed operand can come from memory. */
-#define HAS_DOT_SWAP 1
-MOE_INLINE bool dot_swaps(int8_format f) {
-    return !is_wide(f);
-}
+#define DOT_SWAP_LIMIT 64
 
 /* Of sixteen unsigned 16-bit lanes. */
 MOE_INLINE int32_t largest_half(__m256i v) {
@@ -46,7 +41,6 @@ MOE_INLINE int32_t steps_within(int32_t sum, int32_t most, int32_t terms) {
 }
 
 /* For a unit whose largest magnitude took 127 steps, the most that are sure to meet the limits. */
-#define HAS_DOT_SAFE_STEPS 1
 MOE_INLINE int32_t dot_safe_steps(int8_format f, const int8_t q[32]) {
     const int32_t terms = dot_run(f) / 2, most = INT16_MAX / f.max_weight;
     if (127 * terms <= most)
@@ -90,7 +84,7 @@ MOE_INLINE vi dot_end(dot_sum partial) {
 }
 
 /* Widening multiplies anyway, so it takes a multiplier for nothing. */
-#define HAS_DOT_MULTIPLIERS 1
+#define DOT_JOINS_PAIRS 1
 MOE_INLINE vi dot_multiplier(vi multipliers) {
     const vu low_halves = (vu){0, 4, 8, 12, 0, 4, 8, 12} * 0x01010101 + 0x01000100;
     return (vi)_mm256_shuffle_epi8((__m256i)multipliers, (__m256i)low_halves);

@@ -1,7 +1,7 @@
 /* AVX2 has no expand, so a table turns eight bits into a shuffle and a blend. */
 #include "kernels/avx2/isa.h"
 #include "kernels/scatter_routes.h"
-#include "kernels/simd/vector.h"
+#include "kernels/simd/vector/vector.h"
 
 /* The route for lanes that move as two halves: r becomes 2r and 2r + 1, and keeps its sign. */
 MOE_INLINE __m128i route_halves(uint64_t bits) {
@@ -48,3 +48,7 @@ static inline uint64_t pack_word(const uint8_t *mask) {
 }
 
 #include "kernels/scatter_steps.h"
+
+void INSTALL(moe_kernels *kernels) {
+    install_scatter(kernels);
+}

@@ -6,7 +6,7 @@
 
 #define VECTOR_BYTES 32
 #define VECTOR_REGISTER "x"
-#include "kernels/simd/types.h"
+#include "kernels/simd/vector/types.h"
 #include "kernels/x86/gather.h"
 #include "kernels/x86/halves.h"
 
@@ -37,7 +37,6 @@ MOE_INLINE vf vf_fma(vf a, vf b, vf c) {
 }
 
 /* gcc would move the sums from register to register, and spill when all sixteen are in use. */
-#define HAS_ACCUMULATE 1
 MOE_INLINE vf vf_accumulate(vf sum, vf a, vf b) {
 #ifdef __clang__ /* which takes "m" wherever it may */
     return vf_fma(a, b, sum);
@@ -207,7 +206,6 @@ MOE_INLINE void load_columns(const uint8_t *first, int64_t stride, vu words[4]) 
     words[3] = (vu)_mm256_unpackhi_epi64(high01, high23);
 }
 
-#define HAS_GATHER_HALVES 1
 MOE_INLINE void gather_halves(const uint8_t *first, int64_t stride, uint16_t halves[8]) {
     _mm_storeu_si128((void *)halves, gather_eight_halves(first, stride));
 }

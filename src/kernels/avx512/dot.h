@@ -1,16 +1,11 @@
-/* The integer dot product of simd/int8.h, on vpdpbusd. It sums in 32 bits, so a run is a group. */
+/* The integer dot product of simd/tile/int8.h, on vpdpbusd. It sums in 32 bits, so a run is a
+ * group. */
 #ifndef MOE_KERNELS_AVX512_DOT_H
 #define MOE_KERNELS_AVX512_DOT_H
 
-#define TILE_HEADER "kernels/simd/tall_tile.h"
-#define TILE_ROWS 6
-#define SHORTEST_RUN 16
+#include "kernels/simd/vector/dot32.h"
 
-typedef vi dot_sum;
-
-MOE_INLINE int dot_run(int8_format f) {
-    return f.group;
-}
+#define DOT_SWAP_LIMIT 0
 
 MOE_INLINE int32_t dot_start_word(int8_format f, int32_t low_sum, int32_t high_sum) {
     return -f.zero * (low_sum + high_sum);
@@ -33,10 +28,6 @@ MOE_INLINE dot_sum dot_step(dot_sum partial, vi weights, vi activations) {
     __asm__("vpdpbusd %2, %1, %0" : "+v"(partial) : "v"(weights), "v"(activations));
     return partial;
 #endif
-}
-
-MOE_INLINE vi dot_end(dot_sum partial) {
-    return partial;
 }
 
 #define HAS_INT16_DOT 1

@@ -4,7 +4,7 @@
 
 #include "kernels/avx512/isa.h"
 #include "kernels/scatter_loops.h"
-#include "kernels/simd/vector.h"
+#include "kernels/simd/vector/vector.h"
 
 /* A load that the compiler cannot fold into vpexpand, whose memory form is slow on some CPUs. */
 MOE_INLINE __m512i in_register(const void *from) {

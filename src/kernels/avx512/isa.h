@@ -6,7 +6,7 @@
 
 #define VECTOR_BYTES 64
 #define VECTOR_REGISTER "v"
-#include "kernels/simd/types.h"
+#include "kernels/simd/vector/types.h"
 #include "kernels/x86/gather.h"
 #include "kernels/x86/halves.h"
 
@@ -34,6 +34,10 @@ MOE_INLINE vf vf_set_f16(uint16_t bits) {
 
 MOE_INLINE vf vf_fma(vf a, vf b, vf c) {
     return _mm512_fmadd_ps(a, b, c);
+}
+
+MOE_INLINE vf vf_accumulate(vf sum, vf a, vf b) {
+    return vf_fma(a, b, sum);
 }
 
 MOE_INLINE vf vf_min(vf a, vf b) {
@@ -181,7 +185,6 @@ MOE_INLINE void load_columns(const uint8_t *first, int64_t stride, vu words[4]) 
     words[3] = (vu)_mm512_unpackhi_epi64(high01, high23);
 }
 
-#define HAS_GATHER_HALVES 1
 MOE_INLINE void gather_halves(const uint8_t *first, int64_t stride, uint16_t halves[16]) {
     _mm256_storeu_si256((void *)halves,
                         _mm256_setr_m128i(gather_eight_halves(first, stride),

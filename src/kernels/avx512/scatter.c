@@ -30,7 +30,7 @@ static void expand_8(void *out, const void *x, const void *values, const uint64_
     expand_with(step_8, 8, 8, out, x, values, bits, n);
 }
 
-void ISA_NAME(install_scatter)(moe_kernels *kernels) {
+void INSTALL(moe_kernels *kernels) {
     kernels->scatter.pack = pack;
     kernels->scatter.expand[4] = expand_4;
     kernels->scatter.expand[8] = expand_8;

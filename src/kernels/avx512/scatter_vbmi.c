@@ -21,7 +21,7 @@ static void expand_2(void *out, const void *x, const void *values, const uint64_
     expand_with(step_2, 32, 2, out, x, values, bits, n);
 }
 
-void ISA_NAME(install_scatter)(moe_kernels *kernels) {
+void INSTALL(moe_kernels *kernels) {
     kernels->scatter.expand[1] = expand_1;
     kernels->scatter.expand[2] = expand_2;
 }

@@ -1,26 +1,14 @@
-/* AVX2's vectors, with the integer dot product of simd/int8.h on vpdpbusd. That sums in 32 bits, so
- * a run is a group, and activations always keep 127 steps. */
+/* AVX2's vectors, with the integer dot product of simd/tile/int8.h on vpdpbusd. That sums in 32
+ * bits, so a run is a group, and activations always keep 127 steps. */
 #ifndef MOE_KERNELS_AVXVNNI_ISA_H
 #define MOE_KERNELS_AVXVNNI_ISA_H
 
 #include "kernels/avx2/vectors.h"
 
-#define TILE_HEADER "kernels/avxvnni/tile.h"
-#define TILE_ROWS 1
-#define SHORTEST_RUN 16
-
-typedef vi dot_sum;
-
-MOE_INLINE int dot_run(int8_format f) {
-    return f.group;
-}
+#include "kernels/simd/vector/dot32.h"
 
 /* Only the signed operand can come from memory. */
-#define HAS_DOT_SWAP 1
-MOE_INLINE bool dot_swaps(int8_format f) {
-    (void)f;
-    return true;
-}
+#define DOT_SWAP_LIMIT 128
 
 MOE_INLINE int32_t dot_start_word(int8_format f, int32_t low_sum, int32_t high_sum) {
     return -f.zero * (low_sum + high_sum);
@@ -48,10 +36,6 @@ MOE_INLINE dot_sum dot_step(dot_sum partial, vi weights, vi activations) {
     __asm__(MOE_VPDPBUSD " %2, %1, %0" : "+x"(partial) : "x"(weights), "xm"(activations));
     return partial;
 #endif
-}
-
-MOE_INLINE vi dot_end(dot_sum partial) {
-    return partial;
 }
 
 #define HAS_INT16_DOT 1

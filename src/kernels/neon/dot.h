@@ -1,23 +1,11 @@
-/* The integer dot product of simd/int8.h, on sdot. That takes signed bytes on both sides and sums
- * in 32 bits, so the weights give up their zero, and a run is a group. */
+/* The integer dot product of simd/tile/int8.h, on sdot. That takes signed bytes on both sides and
+ * sums in 32 bits, so the weights give up their zero, and a run is a group. */
 #ifndef MOE_KERNELS_NEON_DOT_H
 #define MOE_KERNELS_NEON_DOT_H
 
-/* The I8MM layer is the tile once more. */
-#ifdef MOE_I8MM
-#define TILE_HEADER "kernels/neon/pair_tile.h"
-#define TILE_ROWS 4
-#else
-#define TILE_HEADER "kernels/simd/tall_tile.h"
-#define TILE_ROWS 6
-#endif
-#define SHORTEST_RUN 16
+#include "kernels/simd/vector/dot32.h"
 
-typedef vi dot_sum;
-
-MOE_INLINE int dot_run(int8_format f) {
-    return f.group;
-}
+#define DOT_SWAP_LIMIT 0
 
 MOE_INLINE int32_t dot_start_word(int8_format f, int32_t low_sum, int32_t high_sum) {
     (void)f, (void)low_sum, (void)high_sum;
@@ -35,10 +23,6 @@ MOE_INLINE vi dot_weights(int8_format f, vi quads) {
 
 MOE_INLINE dot_sum dot_step(dot_sum partial, vi weights, vi activations) {
     return vdotq_s32(partial, (int8x16_t)weights, (int8x16_t)activations);
-}
-
-MOE_INLINE vi dot_end(dot_sum partial) {
-    return partial;
 }
 
 #endif

@@ -6,7 +6,7 @@
 
 #define VECTOR_BYTES 16
 #define VECTOR_REGISTER "w"
-#include "kernels/simd/types.h"
+#include "kernels/simd/vector/types.h"
 
 /* For thirty-two registers. */
 #define PANEL_VECTORS 4
@@ -32,6 +32,10 @@ MOE_INLINE vf vf_set_f16(uint16_t bits) {
 
 MOE_INLINE vf vf_fma(vf a, vf b, vf c) {
     return vfmaq_f32(c, a, b);
+}
+
+MOE_INLINE vf vf_accumulate(vf sum, vf a, vf b) {
+    return vf_fma(a, b, sum);
 }
 
 MOE_INLINE vf vf_min(vf a, vf b) {
@@ -179,6 +183,12 @@ MOE_INLINE void load_columns(const uint8_t *first, int64_t stride, vu words[4]) 
     words[1] = vzip2q_u32(even.val[0], odd.val[0]);
     words[2] = vzip1q_u32(even.val[1], odd.val[1]);
     words[3] = vzip2q_u32(even.val[1], odd.val[1]);
+}
+
+MOE_INLINE void gather_halves(const uint8_t *first, int64_t stride, uint16_t halves[4]) {
+    vu words[4];
+    load_columns(first, stride, words);
+    vi_store_u16(halves, (vi)(words[0] & 0xffff));
 }
 
 MOE_INLINE void vf_store_sums(float *to, const vf v[4]) {

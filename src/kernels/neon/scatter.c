@@ -41,3 +41,7 @@ static inline uint64_t pack_word(const uint8_t *mask) {
 }
 
 #include "kernels/scatter_steps.h"
+
+void INSTALL(moe_kernels *kernels) {
+    install_scatter(kernels);
+}

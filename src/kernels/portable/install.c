@@ -1,7 +1,6 @@
 #include "kernels/portable/portable.h"
 
-void moe_install_portable(moe_kernels *kernels, moe_cpu_features cpu) {
-    (void)cpu;
+void moe_install_portable(moe_kernels *kernels) {
     moe_portable_install_rows(kernels);
     moe_portable_install_matmul(kernels);
     moe_portable_install_codebook(kernels);

@@ -4,7 +4,7 @@
 
 #include "kernels/x86/intrinsics.h"
 
-#include "kernels/simd/types.h"
+#include "kernels/simd/vector/types.h"
 
 /* The first lane starts a vector. */
 MOE_INLINE __m128i with_lane(__m128i v, int lane, int32_t value) {

@@ -4,7 +4,7 @@
 
 #include "kernels/x86/intrinsics.h"
 
-#include "core/util.h"
+#include "runtime/util.h"
 
 /* Row i is loaded from 2 i bytes earlier, which puts its first two in place for a blend. The stride
  * is at least 2, so nothing before the first row is read. */

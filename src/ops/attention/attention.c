@@ -1,8 +1,8 @@
 /* moe_attention: cuts each sequence into tasks (task.h), and then joins the parts of those that
  * have several. Sequences go in waves, which bound the memory for those parts. */
-#include "core/parallel.h"
 #include "ops/attention/task.h"
 #include "ops/ops.h"
+#include "runtime/parallel.h"
 
 /* From so many rows for each head of the cache, it pays to put them in the lanes. */
 #define MANY_ROWS 28

@@ -1,7 +1,7 @@
 #include "ops/attention/cache.h"
 
 #include "core/call.h"
-#include "ops/floats.h"
+#include "ops/tensor/floats.h"
 #include "plans/kv.h"
 
 static moe_cache_type type_of(const moe_cache_side *side) {

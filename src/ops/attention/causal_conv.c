@@ -1,7 +1,7 @@
 /* A task is some strips of channels of a sequence. Its last W inputs go round in a ring. */
-#include "core/parallel.h"
-#include "ops/floats.h"
 #include "ops/ops.h"
+#include "ops/tensor/floats.h"
+#include "runtime/parallel.h"
 
 #define STRIP 512
 

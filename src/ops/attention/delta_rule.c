@@ -1,8 +1,8 @@
 /* The rows of a state do not meet. So a slab of them, which fits the L1 cache, goes through all of
  * a sequence's tokens by itself. A task is some slabs. */
-#include "core/parallel.h"
-#include "ops/floats.h"
 #include "ops/ops.h"
+#include "ops/tensor/floats.h"
+#include "runtime/parallel.h"
 
 #define SLAB_FLOATS 8192
 #define MOST_SLAB_ROWS 128

@@ -1,6 +1,6 @@
 #include "ops/attention/task.h"
 
-#include "ops/floats.h"
+#include "ops/tensor/floats.h"
 
 moe_row_sums moe_shared_sums(const moe_attention_task *task, int64_t part, int64_t head,
                              int64_t row) {

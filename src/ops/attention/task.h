@@ -7,8 +7,8 @@
 #ifndef MOE_OPS_ATTENTION_TASK_H
 #define MOE_OPS_ATTENTION_TASK_H
 
-#include "core/scratch.h"
 #include "ops/attention/cache.h"
+#include "runtime/scratch.h"
 
 #define MOE_CHUNK_KEYS ((int64_t)4 * MOE_KEY_TILE)
 

@@ -2,7 +2,7 @@
 #ifndef MOE_KERNELS_SIMD_ATTENTION_COMMON_H
 #define MOE_KERNELS_SIMD_ATTENTION_COMMON_H
 
-#include "kernels/simd/vector.h"
+#include "kernels/simd/vector/vector.h"
 
 /* Adding this rounds a small float to an integer, which the low bits then hold. */
 #define ROUNDER 0x1.8p23F

@@ -168,6 +168,6 @@ static void attend_few(const moe_few_job *job) {
     }
 }
 
-void ISA_NAME(install_attention_few)(moe_kernels *kernels) {
+void INSTALL(moe_kernels *kernels) {
     kernels->attention.attend_few = attend_few;
 }

@@ -416,7 +416,7 @@ static void end(const moe_many_job *job, moe_row_sums sums) {
     block->started = false;
 }
 
-void ISA_NAME(install_attention_many)(moe_kernels *kernels) {
+void INSTALL(moe_kernels *kernels) {
     kernels->attention.many =
         (struct moe_block_kernels){BLOCK_ROWS, begin, encode_tile, attend, end};
 }

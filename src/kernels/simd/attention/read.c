@@ -75,7 +75,7 @@ static moe_key_set find_seen(const float *mask, bool *adds) {
     return seen;
 }
 
-void ISA_NAME(install_attention_read)(moe_kernels *kernels) {
+void INSTALL(moe_kernels *kernels) {
     kernels->attention.widen = widen;
     kernels->attention.find_seen = find_seen;
 }

@@ -1,0 +1,1 @@
+"""Reading and writing checkpoints. The public names are those of moeops.transformers."""

@@ -1,0 +1,1 @@
+"""Quantizing a loaded model. The public names are those of moeops.transformers."""

@@ -1,0 +1,1 @@
+"""The forward pass. The public names are those of moeops.transformers."""

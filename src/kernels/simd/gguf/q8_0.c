@@ -1,0 +1,24 @@
+/* Q8_0: an f16 scale, and 32 signed bytes. */
+#define PACKING MOE_PACKING(LINEAR8)
+#define BLOCK_INPUTS 32
+#define BLOCK_BYTES 34
+#define BLOCK_FUSED_ROWS 4
+#include "kernels/simd/gguf/kernels.h"
+
+MOE_INLINE void load_head(column_blocks from, block_head *head) {
+    head->scale = first_f16(from);
+    load_words(from, 2, head->words);
+}
+
+MOE_INLINE void decode_block(column_blocks from, const block_head *head, int rows, sink *to) {
+    vu quads[8];
+    load_words(from, 18, quads + 4);
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        quads[i] = (i < 4 ? head->words[i] : quads[i]) ^ 0x80808080;
+    emit_group(rows, to, 0, 0, quads, (group_terms){.scale = head->scale});
+}
+
+void INSTALL(moe_kernels *kernels) {
+    install_blocks(kernels, MOE_LAYOUT_Q8_0);
+}

@@ -1,0 +1,42 @@
+/* The way through a matrix whose rows are blocks, as in GGUF, read in place. It is the same for
+ * every format. With few rows, a vector of columns is multiplied from end to end. With many rows,
+ * or f32 rows, neighbouring vectors are decoded into a panel. */
+#ifndef MOE_KERNELS_SIMD_GGUF_WALK_H
+#define MOE_KERNELS_SIMD_GGUF_WALK_H
+
+#include "kernels/simd/gguf/reading.h"
+#include "kernels/simd/tile/panel.h"
+
+/* No format takes more for a chunk of a column. */
+#define MOST_CHUNK_BYTES 272
+
+/* Consecutive blocks of LANES columns: at least one. */
+typedef struct block_run {
+    column_blocks from;
+    int64_t inputs;
+    const void *upcoming; /* bytes to prefetch meanwhile, as many as these have */
+} block_run;
+
+/* A format's own part of its kernels. */
+typedef struct block_kernels {
+    int64_t block_bytes, chunk_bytes; /* of one column */
+    int64_t fused_rows;
+
+    /* Adds the products with each of the job's rows, from input `first` on, to that row's sum. */
+    void (*multiply)(const moe_matmul_job *job, const block_run *run, int64_t first, vf *sums);
+
+    /* Fills one vector of a panel. */
+    void (*decode)(const block_run *run, panel_unit *units, int64_t vector);
+} block_kernels;
+
+/* Memory serves several long streams much faster than one. So the lanes of a fused kernel take
+ * columns that lie far apart, and the CPU prefetches for them. It does that badly for large blocks,
+ * which are not read in order; those take neighbours and prefetch the next ones. */
+MOE_INLINE bool reads_streams(int64_t block_bytes) {
+    return block_bytes < 48;
+}
+
+void ISA_NAME(run_blocks)(const block_kernels *kernels, moe_precision precision,
+                          const moe_matmul_job *job);
+
+#endif

@@ -1,0 +1,110 @@
+/* A graph is matched afresh on every call. Proving that one has not changed would read the same
+ * nodes, and ggml's own planning reads them next. */
+#include <stdlib.h>
+
+#include "llama/graph/planner.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static entry *idle;
+
+static void destroy(plan *p) {
+    moe_context_destroy(p->resources.ctx);
+    free(p->resources.spare.data);
+    free(p->resources.waiting.data);
+    free(p->originals);
+    free(p->steps);
+    free(p);
+}
+
+void free_idle_plans(void) {
+    pthread_mutex_lock(&lock);
+    while (idle)
+        destroy((plan *)entry_pop(&idle));
+    pthread_mutex_unlock(&lock);
+}
+
+static plan *take_plan(int nodes) {
+    pthread_mutex_lock(&lock);
+    plan *p = idle ? (plan *)entry_pop(&idle) : calloc(1, sizeof *p);
+    pthread_mutex_unlock(&lock);
+    if (p && !p->resources.ctx)
+        moe_context_create(NULL, &p->resources.ctx);
+    if (p && p->capacity < nodes) {
+        free(p->originals);
+        free(p->steps);
+        p->capacity = nodes;
+        p->originals = malloc((size_t)nodes * sizeof(gg_tensor *));
+        p->steps = malloc((size_t)nodes * sizeof *p->steps);
+    }
+    if (p && !(p->resources.ctx && p->originals && p->steps)) {
+        destroy(p);
+        return NULL;
+    }
+    return p;
+}
+
+static void put_back(plan *p) {
+    pthread_mutex_lock(&lock);
+    entry_push(&idle, &p->entry);
+    pthread_mutex_unlock(&lock);
+}
+
+/* Only a whole weight in one of our projections can stay packed. */
+static void restore_what_ggml_reads(host *h, const gg_tensor *node) {
+    if (is_idle(h, node) || is_empty(node))
+        return;
+    for (int i = 0; i < GG_SOURCES; i++) {
+        gg_tensor *source = node->src[i];
+        if (source && is_ours(h, source) && (i > 0 || source->viewed || !match_projection(h, node)))
+            restore_weight(h, source);
+    }
+}
+
+static void take_node(plan *p, int index) {
+    static void (*const takers[OP_END])(plan *, int) = {[OP_ARGSORT] = take_sort,
+                                                        [OP_CONCAT] = take_conv,
+                                                        [OP_FLASH_ATTN_EXT] = take_attention,
+                                                        [OP_GATED_DELTA_NET] = take_delta_rule};
+    const op kind = op_of(p->host, p->nodes[index]);
+    if (kind == OP_MUL_MAT || kind == OP_MUL_MAT_ID)
+        take_product(p, index);
+    else if (takers[kind] && !p->host->experts_only)
+        takers[kind](p, index);
+}
+
+int compute_part(host *h, pass *current, gg_backend *cpu, gg_graph *part) {
+    int count = h->gg.graph_n_nodes(part);
+    plan *p = take_plan(count + 1);
+    if (!p)
+        return GG_ALLOC_FAILED;
+    p->host = p->resources.host = h;
+    p->pass = current;
+    p->nodes = h->gg.graph_nodes(part);
+    p->node_count = count;
+    p->step_count = 0;
+    p->waiting_until = -1;
+    p->most_waiting_bytes = 0;
+    p->resources.status = MOE_OK;
+    current->tally.backend = moe_context_backend(p->resources.ctx);
+    for (int i = 0; i < count; i++) {
+        p->originals[i] = p->nodes[i];
+        restore_what_ggml_reads(h, p->nodes[i]);
+    }
+
+    hold_weights();
+    for (int i = count - 1; i >= 0; i--)
+        take_layer(p, i);
+    for (int i = 0; i < count; i++)
+        take_node(p, i);
+    int status = make_room(&p->resources.waiting, p->most_waiting_bytes)
+                     ? h->gg.backend_graph_compute_async(cpu, part) /* on the CPU, it waits */
+                     : GG_ALLOC_FAILED;
+    release_weights();
+
+    for (int i = 0; i < count; i++)
+        p->nodes[i] = p->originals[i];
+    if (p->resources.status)
+        status = p->resources.status == MOE_ERR_MEMORY ? GG_ALLOC_FAILED : GG_FAILED;
+    put_back(p);
+    return status;
+}

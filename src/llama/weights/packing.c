@@ -1,0 +1,134 @@
+#include "llama/weights/packing.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "llama/host/host.h"
+
+#define HUGE_PAGE ((size_t)2 << 20)
+
+/* More would only wait for memory. */
+enum {
+    MAX_THREADS = 16
+};
+
+typedef struct loop {
+    moe_task_fn run;
+    void *job;
+    int64_t tasks;
+    _Atomic int64_t next_task;
+    _Atomic int32_t next_worker;
+} loop;
+
+static void *take_tasks(void *argument) {
+    loop *work = argument;
+    int32_t worker = work->next_worker++;
+    for (int64_t task; (task = work->next_task++) < work->tasks;)
+        work->run(work->job, task, worker);
+    return NULL;
+}
+
+/* No thread outlives the loop, so none competes with ggml's, or is lost in a fork. */
+static void run_on_new_threads(void *count, moe_task_fn run, void *job, int64_t tasks) {
+    loop work = {run, job, tasks, 0, 0};
+    pthread_t threads[MAX_THREADS];
+    int started = 0;
+    while (started + 1 < *(int32_t *)count && started + 1 < tasks &&
+           pthread_create(&threads[started], NULL, take_tasks, &work) == 0)
+        started++;
+    take_tasks(&work);
+    while (started > 0)
+        pthread_join(threads[--started], NULL);
+}
+
+static moe_status create_context(int32_t *threads, moe_context **ctx) {
+    cpu_set_t allowed;
+    int count = sched_getaffinity(0, sizeof allowed, &allowed) ? MAX_THREADS : CPU_COUNT(&allowed);
+    *threads = count < MAX_THREADS ? count : MAX_THREADS;
+    moe_context_options options = {*threads, .parallel_for = run_on_new_threads, .pool = threads};
+    return moe_context_create(&options, ctx);
+}
+
+static size_t whole_pages(size_t bytes) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    return (bytes + page - 1) / page * page;
+}
+
+/* It starts on a huge page, and malloc would not always give it back to the system. */
+static void *allocate(size_t bytes) {
+    bytes = whole_pages(bytes);
+    size_t slack = bytes >= HUGE_PAGE ? HUGE_PAGE : 0;
+    char *region =
+        mmap(NULL, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (region == MAP_FAILED)
+        return NULL;
+    size_t skipped = slack ? -(uintptr_t)region % HUGE_PAGE : 0;
+    if (skipped)
+        munmap(region, skipped);
+    if (slack)
+        munmap(region + skipped + bytes, slack - skipped);
+    madvise(region + skipped, bytes, MADV_HUGEPAGE);
+    return region + skipped;
+}
+
+void free_packed(const void *memory, size_t bytes) {
+    munmap((void *)memory, bytes);
+}
+
+void *pack_weight(moe_weight weight, size_t *bytes) {
+    int32_t threads;
+    moe_context *ctx;
+    if (create_context(&threads, &ctx))
+        return NULL;
+    unsigned char *memory = moe_pack_bytes(ctx, &weight, bytes) ? NULL : allocate(*bytes);
+    if (memory &&
+        moe_pack(ctx, &(moe_pack_args){weight, MOE_TENSOR(memory, (int64_t)*bytes), NULL})) {
+        free_packed(memory, *bytes);
+        memory = NULL;
+    }
+    moe_context_destroy(ctx);
+    return memory;
+}
+
+void unpack_weight(moe_weight packed, moe_weight plain) {
+    int32_t threads;
+    moe_context *ctx;
+    if (create_context(&threads, &ctx) || moe_unpack(ctx, &(moe_unpack_args){packed, plain})) {
+        /* Only for want of a few bytes, where ggml aborts too. Its caller takes no status. */
+        say("cannot give a weight back to ggml: %s", moe_last_error(ctx));
+        abort();
+    }
+    moe_context_destroy(ctx);
+}
+
+/* Only a shared mapping keeps its contents through MADV_DONTNEED. */
+static bool is_shared_mapping(uintptr_t first, uintptr_t end) {
+    FILE *maps = fopen("/proc/self/maps", "re");
+    if (!maps)
+        return false;
+    char *line = NULL;
+    size_t capacity;
+    bool shared = false;
+    while (getline(&line, &capacity, maps) > 0) {
+        char *rest;
+        uintptr_t from = strtoul(line, &rest, 16), to = strtoul(rest + 1, &rest, 16);
+        if (to > first) {
+            shared = from <= first && end <= to && strncmp(rest, " r--s", 5) == 0;
+            break;
+        }
+    }
+    free(line);
+    fclose(maps);
+    return shared;
+}
+
+void leave_mapped_pages(const void *start, size_t bytes) {
+    size_t within_page = (uintptr_t)start % (uintptr_t)sysconf(_SC_PAGESIZE);
+    if (is_shared_mapping((uintptr_t)start, (uintptr_t)start + bytes))
+        madvise((char *)start - within_page, bytes + within_page, MADV_DONTNEED);
+}
