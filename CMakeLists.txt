@@ -7,7 +7,7 @@ project(moeops VERSION ${moeops_version} LANGUAGES C
 
 if(MSVC)
   message(FATAL_ERROR "MSVC can use libmoeops, but cannot build it. Use MinGW-w64: see "
-                      "docs/platforms.md.")
+                      "docs/embedding.md.")
 endif()
 list(LENGTH CMAKE_OSX_ARCHITECTURES architectures)
 if(APPLE AND architectures GREATER 1)

@@ -7,7 +7,7 @@ target_compile_definitions(example-common PUBLIC _POSIX_C_SOURCE=200809L PRIVATE
 find_package(Threads REQUIRED) # MinGW has clock_gettime there
 target_link_libraries(example-common PUBLIC moeops::moeops m Threads::Threads)
 
-set(cases minimal readme unknown_backend)
+set(cases minimal unknown_backend)
 
 foreach(example layer routing splice paged_cache decoder)
   string(REPLACE "_" "-" program moeops-${example})

@@ -1,4 +1,4 @@
-/* Attention over a cache of keys and values. docs/attention.md has worked examples.
+/* Attention over a cache of keys and values. docs/ops.md has a worked example.
  *
  * T tokens have Hq heads each, and the cache has Hkv. Head h reads the cache's head h / (Hq / Hkv).
  * Keys have Dk elements and values Dv, each from 1 to MOE_MAX_HEAD_SIZE. */

@@ -1,6 +1,6 @@
 /* The two steps of a gated delta net that carry a state from token to token, as in Qwen3-Next,
  * Qwen3.5 and Kimi Linear. B sequences bring S tokens each. However a sequence is cut into calls,
- * it gets the same bits. docs/delta_net.md has worked examples. */
+ * it gets the same bits. docs/ops.md has worked examples. */
 #ifndef MOEOPS_DELTA_NET_H
 #define MOEOPS_DELTA_NET_H
 
@@ -24,7 +24,8 @@ typedef struct moe_causal_conv_args {
 MOE_API moe_status moe_causal_conv(moe_context *ctx, const moe_causal_conv_args *args);
 MOE_CXX_OVERLOAD(moe_causal_conv)
 
-/* Each of H heads has a state M of Dv rows and Dk columns. For each token in turn:
+/* Each of H heads has a state M of Dv rows and Dk columns, each at most 1024. For each token in
+ * turn:
  *
  *   M = M * exp(gate)        M = M + beta * (v - M k) k^T        out = scale * M q
  *

@@ -1,6 +1,6 @@
 /* RMS norm, rotary position embedding and the write to a KV cache, in one pass over each token.
  *
- * B sequences of S tokens have N heads each. docs/kv_cache.md has a worked example. */
+ * B sequences of S tokens have N heads each. docs/ops.md has a worked example. */
 #ifndef MOEOPS_KV_CACHE_H
 #define MOEOPS_KV_CACHE_H
 
@@ -36,13 +36,17 @@ typedef enum moe_rope_style {
  *
  * Without gamma there is no norm, and G follows from D. Without the caches and `index`, only k_out
  * and v_out are written. A call with k_out alone takes the second form, and so serves for Q.
+ * With Dr = 0 it is a plain RMS norm.
  *
  * With `positions`, cos and sin are tables that hold each angle once. Without, they hold each
- * twice. In the second form that is checked for a table narrower than the head. When B = N > 1, a
- * table of three axes could be meant for either, so its first axis must be 1.
+ * twice: half a row apart, or side by side under MOE_ROPE_PAIRS. In the second form that is checked
+ * for a table narrower than the head. When B = N > 1, a table of three axes could be meant for
+ * either, so its first axis must be 1.
  *
  * Index -1 skips the write to the caches, and any other index outside them is MOE_ERR_INDEX. Where
- * two tokens name one place, the one with the larger b*S + s wins.
+ * two tokens name one place, the one with the larger b*S + s wins. A block that fills part of a
+ * page replaces only those rows. The two caches agree in pages and P, or in L, and outside the NZ
+ * modes they may be views of one buffer.
  *
  * A cache is float, I8, F8_E4M3 or F8_E5M2. An 8-bit one requires its scale, and gets
  * row * scale + offset, rounded to nearest even and saturated; NaN stays NaN in fp8, and is 0 in
@@ -53,7 +57,7 @@ typedef struct kv_rmsnorm_rope_cache_args {
     /* With positions: float [rows, Dr/2]. Without: float [..., Dr], broadcast to [B, N, S, Dr]. */
     moe_tensor cos, sin;
     moe_tensor index; /* index, with the caches; see moe_cache_mode */
-    float epsilon;    /* required with gamma, above 0 */
+    float epsilon;    /* required with gamma: finite, above 0; CANN has 1e-5 */
     moe_tensor v;     /* optional: float [B, N, S, Dv] */
     moe_cache_mode cache_mode;
     moe_rope_style rope_style;

@@ -5,7 +5,9 @@
 #include <moeops/tensor.h>
 
 /* Walks `out` in logical row-major order: where the mask is true it takes the next element of
- * `values`, and elsewhere that of `x`. Spare values are ignored; too few are MOE_ERR_SHAPE. */
+ * `values`, and elsewhere that of `x`. Spare values are ignored; too few are MOE_ERR_SHAPE.
+ * Broadcasting is NumPy's, and an input whose strides are all zero is one repeated element.
+ * Elements move as bits, so a NaN keeps its payload. */
 typedef struct masked_scatter_args {
     moe_tensor x;      /* any dtype */
     moe_tensor mask;   /* BOOL or U8, where any byte but 0 is true */

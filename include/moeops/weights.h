@@ -22,7 +22,7 @@ typedef enum moe_format {
     MOE_FORMAT_Q4_K = 5,  /* 256 in 144 */
     MOE_FORMAT_Q6_K = 6,  /* 256 in 210 */
     MOE_FORMAT_MXFP4 = 7, /* 32 in 17 */
-    /* Paddle's per-channel weight_only_int4 (docs/wint4.md). K is a multiple of 64, and N of 4.
+    /* Paddle's per-channel weight_only_int4. K is a multiple of 64, and N of 4.
      * data: I8 or U8 [E, N/2, K], each expert's contiguous; super_scale: float [E, N]. */
     MOE_FORMAT_WINT4 = 8,
     /* What moe_pack wrote. data: U8 [bytes], for all the experts. */
@@ -102,7 +102,8 @@ MOE_API moe_status moe_weight_describe(moe_context *ctx, moe_format format, int6
                                        int64_t n, int64_t k, moe_weight *weight);
 
 /* To hold a described weight in one block: the block's size, and a call that points each tensor
- * at its part. The block needs malloc's alignment; 64 bytes is fastest. */
+ * at its part. The block needs malloc's alignment; 64 bytes is fastest, and the size is a multiple
+ * of that. Add a bias afterwards, or it too is placed. */
 MOE_API size_t moe_weight_bytes(const moe_weight *weight);
 MOE_API void moe_weight_place(moe_weight *weight, void *memory);
 
@@ -117,7 +118,8 @@ MOE_CXX_OVERLOAD(moe_dequantize)
 
 /* Quantizes to WINT2, Q8_0 or Q4_0, with the least squared error that it finds: of the weights, or
  * of their products with the inputs that `importance` or `hessian` describes. Give at most one. All
- * three are of the inputs as they are before any rotation. */
+ * three are of the inputs as they are before any rotation. With a rotation or a hessian,
+ * weights over 1e30 are clipped. */
 typedef struct moe_quantize_args {
     moe_tensor source;     /* float [E, N, K], all finite */
     moe_tensor importance; /* optional: F32 [K] or [E, K], the mean square of each input */
@@ -126,7 +128,7 @@ typedef struct moe_quantize_args {
     /* Optional: F32 or F64 [K, K] or [E, K, K], all finite: the mean product of each two inputs, at
      * any scale. Each rounding error is then made up for by the weights that follow it. */
     moe_tensor hessian;
-    /* So many times the median mean square is added to each. 0: 0.3. */
+    /* So many times the median mean square, or the mean if that is 0, is added to each. 0: 0.3. */
     float damping;
     /* Optional: called often, on the calling thread. If it returns true, the call ends with
      * MOE_ERR_INTERRUPTED, and `weight` is partly written. It must not use the call's context. */

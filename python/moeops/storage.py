@@ -1,6 +1,6 @@
 """Weights in a safetensors file, saved whole or not at all, and mapped back without a copy.
 
-docs/transformers.md specifies the file. This module needs safetensors and PyTorch, the one
+docs/formats.md specifies the file. This module needs safetensors and PyTorch, the one
 framework whose tensors safetensors maps rather than reads.
 """
 

@@ -1,5 +1,5 @@
 /* Paddle's weight_only_int4 for arch 75 and up: nibbles, each plus 8, and a scale for each column.
- * docs/wint4.md has the layout. */
+ * docs/formats.md has the layout. */
 #include "formats/format.h"
 
 enum {

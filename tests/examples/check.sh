@@ -34,11 +34,6 @@ test_minimal() {
     prints '^45 15$'
 }
 
-test_readme() {
-    awk '/^```$/ && inside { exit } inside; /^```c$/ { inside = 1 }' "$root/README.md" |
-        diff - "$root/examples/minimal.c"
-}
-
 # 32 tokens with 4 experts each make 128 rows.
 test_layer() {
     exits 0 moeops-layer

@@ -1,4 +1,4 @@
-"""`route` against the router classes of transformers, set up as docs/routing.md says."""
+"""`route` against the router classes of transformers, set up as docs/ops.md says."""
 
 import functools
 import importlib

@@ -1,4 +1,4 @@
-"""The folder that `moeops quantize` writes. docs/quantize.md specifies it."""
+"""The folder that `moeops quantize` writes. docs/formats.md specifies it."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
