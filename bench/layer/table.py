@@ -1,4 +1,4 @@
-"""Prints the layer's table of docs/performance.md: table.py MOEOPS-BENCH FORMAT... [-- OPTION...]"""
+"""Prints rows for docs/performance.md: table.py MOEOPS-BENCH FORMAT... [-- OPTION...]"""
 
 import json
 import subprocess

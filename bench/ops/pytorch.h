@@ -1,4 +1,4 @@
-/* PyTorch as a child process. peers/pytorch_driver.py describes what the two say. */
+/* PyTorch as a child process. pytorch_driver.py describes what the two say. */
 #ifndef BENCH_OPS_PYTORCH_H
 #define BENCH_OPS_PYTORCH_H
 

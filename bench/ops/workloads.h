@@ -20,7 +20,7 @@ typedef enum op_limit {
 } op_limit;
 
 typedef struct op_workload {
-    const char *name; /* also that of the function in peers/pytorch_ops.py */
+    const char *name; /* also that of the function in pytorch_ops.py */
     int64_t tokens;   /* at scale 1 */
     operands (*create)(int64_t tokens);
     /* A second call leaves the same result. */

@@ -27,7 +27,9 @@ NAME = re.compile(
     r"(?P<module>(?:.*?\.)??(?P<layer>\d+)\.(?:.*?\.)??)(?:(?:expert_)?(?P<expert>\d+)\.)?"
     + f"(?:{'|'.join(f'(?P<{field}>{words})' for field, words in WORDS.items())})(?P<rest>[._].*)?"
 )
-ROUTED = re.compile(r"experts\.|_exps\.|put_linear|\.(moe|switch_mlp)\.|feed_forward\.\w+$")
+ROUTED = re.compile(
+    r"experts\.|expert_\d|_exps\.|put_linear|\.(moe|switch_mlp)\.|feed_forward\.\w+$"
+)
 TOP_K = (
     "num_experts_per_tok num_experts_per_token experts_per_token top_k_experts moe_top_k moe_topk "
     "moe_k num_selected_experts expert_used_count"
@@ -49,7 +51,9 @@ def show(label: str, text: str) -> None:
 
 def find_layer(model: Checkpoint, wanted: int | None) -> list[re.Match[str]]:
     """The names in that layer or the first, of the language model before any other tower."""
-    names = [n for n in model.names if ROUTED.search(n) and not re.search("share|attention", n)]
+    names = [
+        n for n in model.names if ROUTED.search(n) and not re.search("share|attention|attn", n)
+    ]
     found = [m for m in map(NAME.fullmatch, names) if m and wanted in (None, int(m["layer"]))]
     if not found:
         raise CheckpointError(f"found no experts{'' if wanted is None else f' in layer {wanted}'}")
@@ -58,24 +62,32 @@ def find_layer(model: Checkpoint, wanted: int | None) -> list[re.Match[str]]:
     return [m for m in found if m["module"] == first["module"]]
 
 
-def fit(bank: dict[str, Any], count: int, hidden: int | None, alternate: bool) -> dict[str, Any]:
+def fit(bank: dict[str, Any], flat: int, transpose: bool, alternate: bool) -> dict[str, Any]:
     """Gives views of the weights that are flat, transposed or interleaved."""
-    if "gate_up" in bank and bank.keys() & {"up"}:  # fc1 beside fc3
+    if "gate_up" in bank and "up" in bank:  # fc1 beside fc3
         bank["gate"] = bank.pop("gate_up")
-    if count:  # DBRX
-        bank = {f: Weight("dense", w.data.unflatten(0, (count, -1))) for f, w in bank.items()}
-        return bank | {"down": transposed(bank["down"])}
     first, down = bank.get("gate_up", bank.get("up")), bank.get("down")
     if first is None or down is None:
         raise CheckpointError(f"an expert has only {' and '.join(bank)}: is a shard missing?")
+    if flat:  # DBRX
+        bank = {f: Weight("dense", w.data.unflatten(0, (flat, -1))) for f, w in bank.items()}
+        return bank | {"down": transposed(bank["down"])}
     n, k = first.shape[-2:]
     if "gate_up" in bank and down.shape[-2:] == (k, n):  # fc1 without a gate
         bank["up"] = bank.pop("gate_up")
-    elif (down.shape[-2:] == (k / 2, n)) if "gate_up" in bank else n == hidden != k:
+    elif (down.shape[-2:] == (k / 2, n)) if "gate_up" in bank else transpose:
         bank = {field: transposed(weight) for field, weight in bank.items()}
     if alternate and "gate_up" in bank:
         bank["gate"], bank["up"] = deinterleaved(bank.pop("gate_up"))
     return bank
+
+
+def count_experts(model: Checkpoint, module: str, layer: int) -> int | None:
+    """By the config, or else by the router's rows."""
+    block = re.escape(module.partition("experts.")[0])
+    routers = [n for n in model.names if re.fullmatch(rf"{block}(gate|router)(\.\w+)?\.weight", n)]
+    count: int | None = model.setting(EXPERTS, layer)
+    return count or next((w.shape[0] for w in model.weights(routers[:1]).values()), None)
 
 
 def read_banks(model: Checkpoint, names: list[re.Match[str]], layer: int) -> Banks:
@@ -88,14 +100,21 @@ def read_banks(model: Checkpoint, names: list[re.Match[str]], layer: int) -> Ban
             scales |= {f"{half}_scale": weight.data[0] for half in field.split("_")}
         elif found["rest"] in (None, ".weight", "_weight"):
             banks.setdefault(int(found["expert"] or 0), {})[field] = weight
-    count, words = model.setting(EXPERTS, layer), " ".join(m[0] for m in names)
+    module, words = names[0]["module"], " ".join(m[0] for m in names)
+    count, stacked = count_experts(model, module, layer), not names[0]["expert"]
+    if module.replace("experts.", "gate.weight_1") in model.names:  # ERNIE-VL: images come last
+        count = model.setting(EXPERTS, layer) or len(banks) // 2
+        banks = {expert: bank for expert, bank in banks.items() if expert < count}
     oss = model.family.startswith("gpt_oss") or (not model.family and "gate_up_proj_bias" in words)
-    flat = (count or 0) if ".v1" in words and len(banks) == 1 else 0
-    hidden, alternate = model.setting("hidden_size", layer), oss or ".w13" in words
-    result = [fit(banks[e], flat, hidden, alternate) | scales for e in sorted(banks)[:count]]
+    flat = (count or 0) if stacked and ".v1" in words else 0
+    transpose = stacked and ("_projs" in words or module.endswith("feed_forward."))
+    result = [
+        fit(banks[e], flat, transpose, oss or ".w13" in words) | scales for e in sorted(banks)
+    ]
     held = sum((1, *bank["down"].shape)[-3] for bank in result)
-    if held != (count or max(held, max(banks, default=0) + 1)):
-        raise CheckpointError(f"layer {layer} has {held} experts, not all: is a shard missing?")
+    if held != (count or held) or max(banks, default=0) >= len(banks):
+        fault = f"layer {layer} has {held} experts, of {count or max(banks, default=0) + 1}"
+        raise CheckpointError(f"{fault}: is a shard missing, or the config another model's?")
     return result
 
 
@@ -104,6 +123,8 @@ def activation_of(model: Checkpoint, bank: dict[str, Any], layer: int) -> dict[s
     name = model.setting(ACT, layer) or GGUF_ACT.get(model.family, "silu" if gated else "relu2")
     name = name.get("name") if isinstance(name, dict) else name
     name = "soft-capped" if model.setting("mlp_gate_softcap mlp_up_softcap", layer) else name
+    if name == "silu" and not gated:
+        raise CheckpointError("the experts lack the gate that SiLU needs: is a shard missing?")
     if (kind := (GATED if gated else {"relu2": "relu2"}).get(str(name))) is None:
         fault = f"libmoeops lacks the model's activation, {name}{'' if gated else ' with no gate'}"
         raise CheckpointError(f"{fault}; to time it with another, give --activation")
@@ -112,7 +133,8 @@ def activation_of(model: Checkpoint, bank: dict[str, Any], layer: int) -> dict[s
     if oss or (not family and bank["down"].bias is not None):
         return {"activation": kind, "alpha": alpha or 1.702, "limit": limit or 7, "up_offset": 1}
     if late := model.setting("swiglu_limits expert_swiglu_limit_list swiglu_clamp_exp", layer):
-        return {"activation": kind, "limit": late, "limit_after": True}
+        early = family.startswith(("deepseek4", "maple", "glm5", "hy_v4"))
+        return {"activation": kind, "limit": late, "limit_after": not (model.is_gguf and early)}
     return {"activation": kind} | ({"limit": limit} if limit and kind == "swiglu" else {})
 
 
@@ -159,7 +181,10 @@ def run(arguments: argparse.Namespace) -> None:
     stored = plain = Experts([Bank(**bank) for bank in banks], **settings)
     count, top_k = stored.num_experts, arguments.top_k or model.setting(TOP_K, layer)
     sizes = f"hidden size {stored.hidden_size}, width {banks[0]['down'].shape[-1]}"
-    guess, top_k = "" if top_k else " (a guess: set --top-k)", top_k or min(8, count)
+    guess, top_k = (
+        "" if top_k else " (a guess: set --top-k)",
+        top_k or (8 if count >= 32 else min(2, count)),
+    )
     if not isinstance(top_k, int) or not 1 <= top_k <= count:
         raise CheckpointError(f"top-k is {top_k}, but must be from 1 to the {count} experts")
     show(f"layer {layer}", f"{count} experts, {sizes}, top {top_k}{guess}")

@@ -1,6 +1,7 @@
 /* The two steps of a gated delta net that carry a state from token to token, as in Qwen3-Next,
- * Qwen3.5 and Kimi Linear. B sequences bring S tokens each. However a sequence is cut into calls,
- * it gets the same bits. docs/ops.md has worked examples. */
+ * Qwen3.5 and Kimi Linear. B sequences bring S tokens each. With an F32 state, and on any backend
+ * but `reference`, a sequence gets the same bits however it is cut into calls. docs/ops.md has
+ * worked examples. */
 #ifndef MOEOPS_DELTA_NET_H
 #define MOEOPS_DELTA_NET_H
 

@@ -1,8 +1,8 @@
 """Attention, and the two steps of a gated delta net."""
 
 from ._arrays import A, Array
+from ._arrays._dlpack import adopting
 from ._call import Call, axis
-from ._dlpack import adopting
 
 # The bytes that 32 channels take.
 _BLOCKS = {"q8_0": 34, "q4_0": 18}

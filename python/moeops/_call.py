@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from . import _context, _native, _numpy
+from . import _context, _native
 from ._arrays import (
     DTYPE_NAMES,
     DTYPES,
@@ -16,12 +16,13 @@ from ._arrays import (
     Library,
     UnfitError,
     View,
+    _numpy,
     carrier,
     stand_in,
     unknown_dtype,
 )
+from ._arrays._libraries import library_of
 from ._errors import MoeError
-from ._libraries import library_of
 
 T = TypeVar("T")
 

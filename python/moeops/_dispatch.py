@@ -5,8 +5,8 @@ from typing import overload
 
 from . import _native
 from ._arrays import A, Array, DType
+from ._arrays._dlpack import adopting
 from ._call import Call, axis
-from ._dlpack import adopting
 
 
 def _wide(index: int) -> int:

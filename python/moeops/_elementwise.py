@@ -3,8 +3,8 @@
 import itertools
 
 from ._arrays import A, Array, DType
+from ._arrays._dlpack import adopting
 from ._call import Call
-from ._dlpack import adopting
 
 
 @adopting

@@ -11,11 +11,11 @@ import numpy as np
 
 from . import _context, _native
 from ._arrays import A, Array
+from ._arrays._dlpack import adopt
+from ._arrays._watch import Watch
 from ._call import Call
-from ._dlpack import adopt
 from ._errors import MoeError
 from ._handles import Handle
-from ._watch import Watch
 from ._weights import (
     Weight,
     as_weight,

@@ -6,10 +6,10 @@ from typing import Any
 
 from . import _native
 from ._arrays import A, Array
+from ._arrays._dlpack import adopt, adopting
+from ._arrays._libraries import library_of
 from ._call import Call, axis
-from ._dlpack import adopt, adopting
 from ._experts import Experts, run_layer, run_on
-from ._libraries import library_of
 from ._weights import Weight, as_weight, weight_fields
 
 

@@ -6,9 +6,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from . import _context, _native, _numpy
+from . import _context, _native
+from ._arrays import _numpy
+from ._arrays._dlpack import adopting
 from ._call import Call
-from ._dlpack import adopting
 from ._weights import Weight, describe_format
 
 _OP = "ggml_weight"

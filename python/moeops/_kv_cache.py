@@ -1,8 +1,8 @@
 """RMS norm, rotary position embedding and the write to a KV cache."""
 
 from ._arrays import A, Array
+from ._arrays._dlpack import adopting
 from ._call import Call, axis
-from ._dlpack import adopting
 
 
 @adopting

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from ._arrays._torch import NEEDS_GRADIENT
 from ._errors import MoeError
 from ._experts import Experts, run_layer
 from ._handles import owner_of
-from ._torch import NEEDS_GRADIENT
 
 
 @torch.library.custom_op("moeops::layer", mutates_args=("out",))

@@ -4,8 +4,8 @@ from typing import Any
 
 from . import _context, _native
 from ._arrays import Array, DType
+from ._arrays._dlpack import adopting
 from ._call import Call
-from ._dlpack import adopting
 from ._weights import Weight, as_weight, dense_shape, describe_format, weight_fields
 
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Self, SupportsIndex, TypeAlias
 
 from . import _context, _memory, _native
 from ._arrays import Array, carrier, dtype_name, stand_in
+from ._arrays._dlpack import adopt, adopting
+from ._arrays._libraries import library_of
 from ._call import Call, axis
-from ._dlpack import adopt, adopting
-from ._libraries import library_of
 
 # The dtype and shape of each array of a weight.
 Parts: TypeAlias = dict[str, tuple[int, tuple[int, ...]]]

@@ -8,7 +8,7 @@ from pathlib import Path
 import moeops
 import pytest
 import torch
-from checkpoint_layouts import LAYOUTS, quantize_tensor, write
+from checkpoint_layouts import LAYOUTS, compressed, quantize_tensor, write
 from safetensors.torch import save_file
 from tiny_models import COMMON, EXPERTS, HIDDEN, ROUTED, WIDTH, error, make_config, randomize
 from transformers import AutoConfig, AutoModel
@@ -81,6 +81,7 @@ def test_what_transformers_saves(experts_in, report, tmp_path, family, original_
 H, W = 192, 256
 SIZES = {"gate": (W, H), "up": (W, H), "down": (H, W)}
 PREFIX = "model.layers.0.mlp.experts."
+ASYMMETRIC = compressed("pack-quantized", "int", 4, symmetric=False)
 CONFIG = {"num_experts": EXPERTS, "num_experts_per_tok": 3}
 
 
@@ -124,6 +125,40 @@ def test_the_tensors_tell_the_layout(experts_in, tmp_path, layout, label):
     assert error(each_expert(experts_in(tmp_path)), expected) < 1e-5
 
 
+EIGHT_BITS = {"targets": ["re:.*self_attn.*"], "weights": {"num_bits": 8}}
+
+
+@pytest.mark.parametrize(
+    ("layout", "changes"),
+    [
+        ("int4", {"config_groups": {"a": EIGHT_BITS, **LAYOUTS["int4"].config["config_groups"]}}),
+        ("gptq", {"dynamic": {"+:.*self_attn.*": {"bits": 8}}, "group_size": None}),
+        (None, {"quant_method": "gptq", "bits": 8}),
+    ],
+)
+def test_only_the_experts_layout_matters(experts_in, tmp_path, layout, changes):
+    tensors, expected = apart(layout)
+    tensors[f"{PREFIX}0.up_proj.input_scale"] = torch.ones(1)
+    write(tmp_path, tensors, CONFIG, (LAYOUTS[layout].config if layout else {}) | changes)
+    assert error(each_expert(experts_in(tmp_path)), expected) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("up", "down", "transposed"),
+    [
+        ("mixer.experts.up_proj", "mixer.experts.down_proj", False),
+        ("mixer.experts.gate_and_up_projs", "mixer.experts.down_projs", True),
+        ("feed_forward.up_proj", "feed_forward.down_proj", True),
+    ],
+)
+def test_stacks_without_a_gate(experts_in, tmp_path, up, down, transposed):
+    first, last = torch.randn(EXPERTS, W, H), torch.randn(EXPERTS, H, W)
+    expected = WEIGHT * (token(H) @ first.mT).relu() ** 2 @ last.mT
+    pairs = ((up, first), (down, last))
+    write(tmp_path, {f"layers.0.{n}": t.mT if transposed else t for n, t in pairs}, {})
+    assert error(each_expert(experts_in(tmp_path)), expected[:, 0]) < 1e-5
+
+
 def test_settings_in_a_file_of_their_own(experts_in, tmp_path):
     tensors, expected = apart("gptq-v2-order")
     write(tmp_path, tensors, CONFIG | {"swiglu_limit": {"__float__": "Infinity"}})
@@ -134,8 +169,10 @@ def test_settings_in_a_file_of_their_own(experts_in, tmp_path):
 @pytest.mark.parametrize(
     ("layout", "changes", "absent", "message"),
     [
-        ("gptq-v2-order", {}, "2.up_proj.g_idx", "lacks the input_groups of .*2.up_proj"),
+        ("gptq-v2-order", {}, "2.up_proj.g_idx", "lacks .*2.up_proj.g_idx"),
         ("int4-zeros-order", {}, "0.down_proj.weight_zero_point", "lacks the zeros of"),
+        ("gptq-v2-order", {}, "g_idx", "lacks .*g_idx"),
+        ("int4-zeros-order", ASYMMETRIC, "zero_point", "lacks .*weight_zero_point"),
         ("gptq", {"rotation": "hadamard"}, "nothing", "hadamard rotation"),
         ("gptq", {"bits": 3}, "nothing", "with 3 bits"),
         ("fp8", {}, "1.up_proj.weight_scale_inv", "lacks .*1.up_proj.weight_scale_inv"),
@@ -197,9 +234,11 @@ def test_only_the_layers_shards_are_needed(report, refuses, tmp_path):
     refuses("is a shard missing", "part0.safetensors")
     refuses("has no weight_map", "config.json")
     (tmp_path / "config.json").unlink()
-    assert "top 4 (a guess" in report(".")
+    assert "top 2 (a guess" in report(".")
     (tmp_path / "config.json").write_text('{"num_experts": 5}')
-    refuses("has 4 experts, not all", ".")
+    refuses("has 4 experts, of 5", ".")
+    (tmp_path / "config.json").write_text('{"num_experts": 3}')
+    refuses("has 4 experts, of 3", ".")
     (tmp_path / "config.json").write_text('{"num_experts": ')
     refuses("config.json is not JSON", ".")
 

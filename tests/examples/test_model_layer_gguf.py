@@ -175,7 +175,7 @@ def test_choosing_top_k(run, refuses):
 
 def test_the_activation_goes_with_the_architecture(run, refuses):
     write(stacks(), "step35", {"swiglu_clamp_exp": [7.0]})
-    assert "activation swiglu, limit 7.0, limit_after True\n" in run()
+    assert "activation swiglu, limit 7, limit_after True\n" in run()
     write(stacks(), "nomic-bert-moe")
     refuses("lacks the model's activation, gelu")
 

@@ -34,7 +34,7 @@ Formats = Mapping[str, str]  # by the names of the experts modules
 def quantize_model(
     model: str, out: Path, format: str, bits: float | None, calibration: Path | None
 ) -> None:
-    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    transformers.logging.disable_progress_bar()
     text = None if calibration is None else texts.read_text(calibration)
     folder = find_folder(model)
     with ExitStack() as exits:

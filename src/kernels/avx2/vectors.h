@@ -1,4 +1,4 @@
-/* AVX2, FMA and F16C under the names that simd/vector.h lists. */
+/* AVX2, FMA and F16C under the names that simd/vector/vector.h lists. */
 #ifndef MOE_KERNELS_AVX2_VECTORS_H
 #define MOE_KERNELS_AVX2_VECTORS_H
 

@@ -1,4 +1,4 @@
-/* AArch64 with the dot-product extension, under the names that simd/vector.h lists. */
+/* AArch64 with the dot-product extension, under the names that simd/vector/vector.h lists. */
 #ifndef MOE_KERNELS_NEON_ISA_H
 #define MOE_KERNELS_NEON_ISA_H
 

@@ -1,4 +1,4 @@
-/* The vu_gather of simd/vector.h, for vectors of either width. */
+/* The vu_gather of simd/vector/vector.h, for vectors of either width. */
 #ifndef MOE_KERNELS_X86_GATHER_H
 #define MOE_KERNELS_X86_GATHER_H
 

@@ -19,7 +19,8 @@ from checkpoint_layouts import LAYOUTS, quantize_all, read, write
 from moeops import storage
 from moeops.__main__ import main
 from moeops._command import quantize, spilling, texts
-from moeops.transformers import CheckpointError, _sampling, dequantize_experts, load_model
+from moeops.transformers import CheckpointError, dequantize_experts, load_model
+from moeops.transformers.quantize import sampling
 from package_support import run_python
 from tiny_models import (
     BYPASSING,
@@ -45,7 +46,7 @@ STORED = Path(__file__).parents[1] / "data" / "folder1"
 def run(tmp_path, monkeypatch, capsys):
     """Runs the command in this process, in a folder with a model and a text."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(_sampling, "SAMPLED_LENGTH", 8)
+    monkeypatch.setattr(sampling, "SAMPLED_LENGTH", 8)
     make_model(num_hidden_layers=3).save_pretrained("model")
     make_tokenizer().save_pretrained("model")
     Path("text").write_text(" ".join(random.Random(0).choices(WORDS, k=1600)))
@@ -185,9 +186,9 @@ def test_sampling_follows_the_model_in_any_number_of_rounds(run, monkeypatch):
     model.save_pretrained("model")
     sampled, divide = [], texts.divide
     monkeypatch.setattr(texts, "divide", lambda w: sampled.append(torch.tensor(w)) or divide(w))
-    monkeypatch.setattr(_sampling, "OPENINGS", ["w1 w2", "w3 w4"])
+    monkeypatch.setattr(sampling, "OPENINGS", ["w1 w2", "w3 w4"])
     run("model one")
-    monkeypatch.setattr(_sampling, "CACHE_BYTES", 200_000)
+    monkeypatch.setattr(sampling, "CACHE_BYTES", 200_000)
     run("model several")
     for ids in sampled:
         assert ids[:3, :2].tolist() == [[1, 2], [3, 4], [1, 2]]

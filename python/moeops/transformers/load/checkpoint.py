@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from .gguf_file import GgufTensor, parts_of, read_gguf
 from .layouts import checked_shape, take_quantized
 from .scheme import Scheme, read_scheme
 
+_OF_ACTIVATIONS = re.compile(r"[._](input|output)_(scale|quantizer)")
 _NESTED = ("thinker_config", "llm_config", "language_config", "text_config", "ffn_config")
 
 
@@ -57,6 +59,7 @@ class Checkpoint:
         value = next((value for value in values if value is not None), None)
         if isinstance(value, list) and value:  # by layer; or in ERNIE-VL, for text and images
             value = value[layer if layer < len(value) else 0]
+        value = int(value) if isinstance(value, float) and value.is_integer() else value
         return None if value in (math.inf, {"__float__": "Infinity"}) else value
 
     def weights(self, names: Iterable[str]) -> dict[str, Weight]:
@@ -64,7 +67,7 @@ class Checkpoint:
 
         A weight has the name that it would have as floats.
         """
-        tensors = {name: self._tensor(name) for name in names}
+        tensors = {name: self._tensor(name) for name in names if not _OF_ACTIVATIONS.search(name)}
         weights = {} if self.is_gguf else take_quantized(tensors, self._scheme(tensors))
         for name in [name for name in tensors if not name.endswith("bias")]:
             if isinstance(tensor := tensors.pop(name), GgufTensor):
@@ -109,6 +112,9 @@ class Checkpoint:
     def _scheme(self, tensors: dict[str, torch.Tensor]) -> Scheme:
         """Under another label than moeops knows, or none, the tensors tell the layout."""
         settings = dict(self.setting("quantization_config compression_config") or {})
+        if all(t.is_floating_point() and t.itemsize > 1 for t in tensors.values()):
+            return read_scheme(None)
+        settings = _for_modules(settings, {name.rpartition(".")[0] for name in tensors})
         if settings.get("quant_method") not in ("gptq", "awq", "compressed-tensors"):
             settings["quant_method"] = "fp8"
             stem = next((n.removesuffix("qweight") for n in tensors if n.endswith("qweight")), "")
@@ -116,6 +122,19 @@ class Checkpoint:
                 as_wide = tensors[f"{stem}qweight"].shape[-1:] == scales.shape[-1:]
                 settings |= {"quant_method": "gptq" if as_wide else "awq", "version": None}
         return read_scheme(settings)
+
+
+def _for_modules(settings: dict[str, Any], modules: set[str]) -> dict[str, Any]:
+    """Without the rules for other modules, whose layouts need not be ones that moeops runs."""
+
+    def applies(pattern: str) -> bool:
+        return any(re.match(re.sub(r"^(re|[+-]):", "", pattern), module) for module in modules)
+
+    groups = settings.get("config_groups") or {}
+    own = {key: g for key, g in groups.items() if any(map(applies, g.get("targets", ())))}
+    usual = {key: g for key, g in groups.items() if "Linear" in g.get("targets", ())}
+    rules = {key: rule for key, rule in (settings.get("dynamic") or {}).items() if applies(key)}
+    return settings | {"config_groups": own or usual or groups, "dynamic": rules}
 
 
 def _is_gguf(path: Path) -> bool:

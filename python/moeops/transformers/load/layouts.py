@@ -40,9 +40,9 @@ def take_quantized(tensors: Tensors, scheme: Scheme) -> dict[str, Weight]:
         elif name.endswith(("weight_packed", "proj_packed")):
             stem = name.removesuffix("_packed")
             weights[stem] = _compressed(tensors, stem, scheme)
-        elif name.endswith("_blocks") and tensors[name].dtype == torch.uint8:
-            stem = name.removesuffix("_blocks")
-            scales = _take(tensors, "MXFP4", f"{stem}_scales")
+        elif name.endswith(("_blocks", ".blocks")) and tensors[name].dtype == torch.uint8:
+            stem = name[: -len("_blocks")]
+            scales = _take(tensors, "MXFP4", f"{name.removesuffix('blocks')}scales")
             weights[stem] = Weight("fp4", tensors.pop(name).flatten(-2), scales=scales)
         elif name.endswith(("weight", "_proj")) and tensors[name].dtype in _BYTES:
             weights[name] = _scaled_bytes(tensors, name, scheme)
@@ -65,6 +65,12 @@ def _take(tensors: Tensors, layout: str, *names: str) -> torch.Tensor:
         if name in tensors:
             return tensors.pop(name)
     raise CheckpointError(f"the checkpoint lacks {names[0]}, which {layout} needs")
+
+
+def _optional(tensors: Tensors, scheme: Scheme, stem: str, word: str) -> torch.Tensor | None:
+    if word in scheme.required:
+        return _take(tensors, "its config", stem + word)
+    return tensors.pop(stem + word, None)
 
 
 def _group(scheme: Scheme, n: int, k: int, scales: tuple[int, ...]) -> dict[str, int]:
@@ -104,7 +110,7 @@ def _gptq_or_awq(tensors: Tensors, stem: str, scheme: Scheme) -> Weight:
         data,
         scales=scales,
         zeros=zeros,
-        input_groups=tensors.pop(f"{stem}g_idx", None),
+        input_groups=_optional(tensors, scheme, stem, "g_idx"),
         group_inputs=_group(scheme, n, k, (n, groups)).get("group_inputs", 0),
     )
 
@@ -139,7 +145,7 @@ def _compressed(tensors: Tensors, stem: str, scheme: Scheme) -> Weight:
         "int4",
         data,
         scales=scales,
-        zeros=tensors.pop(f"{stem}_zero_point", None),
+        zeros=_optional(tensors, scheme, f"{stem}_", "zero_point"),
         input_groups=tensors.pop(f"{stem}_g_idx", None),
         group_inputs=_group(scheme, n, 8 * words, scales.shape[-2:]).get("group_inputs", 0),
     )
@@ -152,7 +158,13 @@ def _scaled_bytes(tensors: Tensors, name: str, scheme: Scheme) -> Weight:
         raise unsupported(f"FP8 in E5M2 ({name})")
     is_fp8 = data.dtype == torch.float8_e4m3fn
     stem = name.removesuffix("weight")
-    places = (f"{name}_scale_inv", f"{name}_scale", f"{stem}scale", f"{stem}qscale_weight")
+    places = (
+        f"{name}_scale_inv",
+        f"{name}_scale",
+        f"{stem}scale",
+        f"{stem}scale_inv",
+        f"{stem}qscale_weight",
+    )
     scales = _take(tensors, "FP8" if is_fp8 else f"a weight of {data.dtype}", *places)
     if (zeros := tensors.pop(f"{name}_zero_point", None)) is not None and zeros.float().any():
         raise unsupported(f"8 bits with zero points ({name})")

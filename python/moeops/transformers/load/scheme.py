@@ -27,6 +27,8 @@ class Scheme(NamedTuple):
     groups: tuple[tuple[int, int], ...] = ()
     # In GPTQ and AWQ, the first pattern that matches a matrix's name says whether its zero is 8.
     symmetry: tuple[tuple[str, bool | None], ...] = ()
+    # Optional tensors that every matrix has, by their last word.
+    required: tuple[str, ...] = ()
 
     def is_symmetric(self, name: str) -> bool | None:
         """None if the config does not say."""
@@ -81,7 +83,7 @@ def _four_bits(method: str, config: Mapping[str, Any], formats: tuple[str, ...])
     for rule in rules:
         if (bits := rule.get("bits", rule.get("w_bit", 4))) != 4:
             raise unsupported(f"{method} with {bits} bits")
-    groups = tuple((1, rule["group_size"]) for rule in rules if rule.get("group_size", 0) > 0)
+    groups = tuple((1, rule["group_size"]) for rule in rules if (rule.get("group_size") or 0) > 0)
     usual = config.get("sym") if method == "gptq" else config.get("zero_point") is False
     special = [
         (pattern.removeprefix("+:"), (rule or {}).get("sym", usual))
@@ -89,7 +91,9 @@ def _four_bits(method: str, config: Mapping[str, Any], formats: tuple[str, ...])
         if not pattern.startswith("-:")
     ]
     symmetry = [*special, ("", usual)] if any(s != usual for _, s in special) else [("", usual)]
-    return Scheme("gptq_v2" if "gptq_v2" in named else method, groups, tuple(symmetry))
+    ordered = all(rule.get("desc_act", config.get("desc_act")) for rule in rules)
+    required = ("g_idx",) if ordered and method == "gptq" else ()
+    return Scheme("gptq_v2" if "gptq_v2" in named else method, groups, tuple(symmetry), required)
 
 
 def _compressed_tensors(config: Mapping[str, Any]) -> Scheme:
@@ -97,7 +101,7 @@ def _compressed_tensors(config: Mapping[str, Any]) -> Scheme:
         raise unsupported("compressed-tensors with a transform_config")
     if (sparsity := (config.get("sparsity_config") or {}).get("format", "dense")) != "dense":
         raise unsupported(f"compressed-tensors {sparsity}")
-    groups = []
+    groups, symmetric = [], []
     for group in (config.get("config_groups") or {}).values():
         if not (weights := group.get("weights")):
             continue
@@ -105,9 +109,11 @@ def _compressed_tensors(config: Mapping[str, Any]) -> Scheme:
         kind, bits = weights.get("type", "int"), weights.get("num_bits", 8)
         if _COMPRESSED.get(str(format)) != (kind, bits):
             raise unsupported(f"compressed-tensors {format} with {kind}{bits} weights")
+        symmetric.append(weights.get("symmetric", True))
         if block := weights.get("block_structure"):
             outputs, inputs = map(int, block.split("x")) if isinstance(block, str) else block
             groups.append((outputs, inputs))
         elif (weights.get("group_size") or 0) > 0:
             groups.append((1, weights["group_size"]))
-    return Scheme("compressed-tensors", tuple(groups))
+    required = ("zero_point",) if symmetric and not any(symmetric) else ()
+    return Scheme("compressed-tensors", tuple(groups), required=required)

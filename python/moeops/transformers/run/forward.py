@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from moeops._torch import has_tangent, is_recording
+from moeops._arrays._torch import has_tangent, is_recording
 
 from .. import _modules
 from .._modules import ExpertsModule

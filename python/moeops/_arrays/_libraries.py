@@ -4,8 +4,7 @@ import sys
 
 import numpy as np
 
-from . import _numpy
-from ._arrays import Library
+from . import Library, _numpy
 
 _libraries: dict[type, Library] = {}
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _native
-from ._arrays import DTYPE_NAMES, DTYPES, UnfitError, View, unknown_dtype
+from .. import _native
+from . import DTYPE_NAMES, DTYPES, UnfitError, View, unknown_dtype
 
 
 @functools.cache

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from torch.autograd.forward_ad import unpack_dual
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
-from ._arrays import DTYPES, UnfitError, View, unknown_dtype
-from ._handles import wrap_numbers
+from .._handles import wrap_numbers
+from . import DTYPES, UnfitError, View, unknown_dtype
 
 _DTYPES = {code: getattr(torch, name) for name, code in DTYPES.items()}
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}

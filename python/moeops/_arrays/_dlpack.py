@@ -7,8 +7,9 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from . import _native, _numpy
-from ._errors import MoeError
+from .. import _native
+from .._errors import MoeError
+from . import _numpy
 from ._libraries import library_of
 
 P = ParamSpec("P")

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _native
-from ._arrays import View
+from .. import _native
+from . import View
 
 _INDEX_TYPES: dict[int, np.dtype[Any]] = {
     _native.I32: np.dtype(np.int32),

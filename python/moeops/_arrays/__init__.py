@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
 from numpy.typing import DTypeLike, NDArray
 
-from . import _native
-from ._errors import MoeError
+from .. import _native
+from .._errors import MoeError
 
 if TYPE_CHECKING:
     import torch
