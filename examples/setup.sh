@@ -26,7 +26,7 @@ have() {
         [[ -f $(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]]
         ;;
     python3-venv) python3 -c 'import ensurepip' ;;
-    lib* | gcc-* | g++-* | qemu-user | wine64-*) dpkg-query -W -f '${db:Status-Status}' "$1" 2>&1 | grep -x installed ;;
+    lib* | gcc-* | g++-* | mesa-* | qemu-user | wine64-*) dpkg-query -W -f '${db:Status-Status}' "$1" 2>&1 | grep -x installed ;;
     *) command -v "$1" ;;
     esac &>/dev/null
 }

@@ -6,7 +6,7 @@ include(GNUInstallDirs)
 
 # The plug-in holds the library's own objects, but none of its OpenMP: preloaded, our runtime would
 # displace the one that llama.cpp was built with.
-file(GLOB sources CONFIGURE_DEPENDS */*.c)
+file(GLOB sources CONFIGURE_DEPENDS graph/*.c host/*.c weights/*.c)
 add_library(ggml-moeops MODULE ${sources}
   ../runtime/parallel.c "$<FILTER:$<TARGET_OBJECTS:moeops>,EXCLUDE,/runtime/parallel[.]c[.]o$>")
 add_dependencies(ggml-moeops moeops)
@@ -16,7 +16,7 @@ target_link_options(ggml-moeops PRIVATE
 # The matcher compares with infinity.
 target_compile_options(ggml-moeops PRIVATE ${strict_math})
 
-add_executable(moeops-llama launcher.c)
+add_executable(moeops-llama launcher/compare.c launcher/main.c launcher/preload.c)
 add_dependencies(moeops-llama ggml-moeops)
 
 foreach(target ggml-moeops moeops-llama)
@@ -28,9 +28,9 @@ foreach(target ggml-moeops moeops-llama)
 endforeach()
 
 if(SKBUILD)
-  set(installed_folder ../lib)
-  install(TARGETS moeops-llama DESTINATION ${SKBUILD_SCRIPTS_DIR})
-  install(TARGETS ggml-moeops DESTINATION ${SKBUILD_DATA_DIR}/lib)
+  # Only this folder is sure to lie in one place, whatever the scheme that pip installs by.
+  set(installed_folder .)
+  install(TARGETS moeops-llama ggml-moeops DESTINATION ${SKBUILD_SCRIPTS_DIR})
 else()
   file(RELATIVE_PATH installed_folder ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
   if(MOEOPS_INSTALL)

@@ -29,6 +29,7 @@ def compile_for_host(request, conda, tmp_path_factory):
         libraries = ["-lllama", "-lggml", "-lggml-cpu", "-lggml-base", "-lcmocka", "-lm"]
         paths = [f"-I{prefix}/include", f"-L{prefix}/lib"]
         paths.append(f"-Wl,--disable-new-dtags,-rpath,{prefix}/lib")
+        paths += ["-DGGML_1"] if request.param == "pip" else []
         command = ["cc", "-Wno-deprecated-declarations", *sources, *paths, *libraries]
         subprocess.run([*command, "-o", folder / name], check=True)
         return folder / name

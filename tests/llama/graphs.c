@@ -8,15 +8,15 @@
 
 #include <cmocka.h>
 
+#include "../../src/llama/host/abi.h"
 #include "layers.h"
-#include "llama/host/abi.h"
 
 #define SAME_PLACE(ours, theirs) (offsetof(gg_tensor, ours) == offsetof(tensor, theirs))
 _Static_assert(sizeof(gg_tensor) == sizeof(tensor) && SAME_PLACE(buffer, buffer) &&
                    SAME_PLACE(params, op_params) && SAME_PLACE(extra, extra),
                "ggml's tensor has changed");
-_Static_assert(GG_DEVICE_GPU == (int)GGML_BACKEND_DEVICE_TYPE_GPU &&
-                   GG_DEVICE_IGPU == (int)GGML_BACKEND_DEVICE_TYPE_IGPU &&
+_Static_assert(GG_DEVICE_ACCELERATOR == (int)GGML_BACKEND_DEVICE_TYPE_ACCEL &&
+                   GG_USAGE_ANY == (int)GGML_BACKEND_BUFFER_USAGE_ANY &&
                    GG_DEVICE_CPU == (int)GGML_BACKEND_DEVICE_TYPE_CPU &&
                    GG_USAGE_WEIGHTS == (int)GGML_BACKEND_BUFFER_USAGE_WEIGHTS &&
                    GG_FLAG_INPUT == (int)GGML_TENSOR_FLAG_INPUT &&
@@ -113,6 +113,21 @@ static void a_layer_may_sum_fewer_slots_and_overwrite_its_inputs(void **state) {
     expect(on_its_inputs, true);
 }
 
+/* As in Ollama, where the weights' own nodes may get the memory of x. */
+static tensor *shares_come_late(scene *s) {
+    tensor *shares = s->shares;
+    s->shares = ggml_scale(s->arena, shares, 2);
+    s->shares->data = s->x->data;
+    tensor *result = plain(s);
+    s->shares = shares;
+    return result;
+}
+
+static void inputs_are_saved_from_work_after_the_last_product(void **state) {
+    (void)state;
+    expect(shares_come_late, true);
+}
+
 static tensor *inner_is_read(scene *s) {
     tensor *result = plain(s);
     return ggml_add(s->arena, result, ggml_mean(s->arena, ggml_view_1d(s->arena, s->inner, 4, 0)));
@@ -188,6 +203,21 @@ static void packed_weights_can_be_read_and_written(void **state) {
     free_weights(&stock);
 }
 
+static const char *amx_name(ggml_backend_buffer_type_t type) {
+    (void)type;
+    return "AMX";
+}
+
+/* To need no AMX, this renames the CPU's buffers. Their type begins with that function. */
+static void matrices_for_amx_are_left_to_ggml(void **state) {
+    (void)state;
+    void **name = (void **)ggml_backend_cpu_buffer_type(), *usual = *name;
+    *name = (void *)amx_name;
+    const outcome left = compare(GGML_TYPE_F16, uneven_rows);
+    *name = usual;
+    assert_true(left.error == 0 && compare(GGML_TYPE_F16, uneven_rows).error > 0);
+}
+
 static tensor *with_a_bad_id(scene *s) {
     s->bad_id = EXPERTS;
     return plain(s);
@@ -204,9 +234,11 @@ int main(void) {
         cmocka_unit_test(only_known_activations_fuse),
         cmocka_unit_test(every_type_fuses),
         cmocka_unit_test(a_layer_may_sum_fewer_slots_and_overwrite_its_inputs),
+        cmocka_unit_test(inputs_are_saved_from_work_after_the_last_product),
         cmocka_unit_test(what_fusing_would_change_is_not_fused),
         cmocka_unit_test(weights_serve_any_op),
         cmocka_unit_test(packed_weights_can_be_read_and_written),
+        cmocka_unit_test(matrices_for_amx_are_left_to_ggml),
         cmocka_unit_test(a_bad_id_fails_the_graph),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

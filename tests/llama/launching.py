@@ -1,8 +1,12 @@
 """Runs commands under the launcher: the package's, unless $MOEOPS_LLAMA_LAUNCHER names another."""
 
 import os
+import socket
 import subprocess
 import sysconfig
+import time
+import urllib.request
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +23,33 @@ def run(*command, status=0, **environment):
     log = done.stderr.decode(errors="replace")
     assert done.returncode == status, done.stdout.decode(errors="replace")[-2000:] + log[-4000:]
     return done.stdout, [line[line.find("moeops") :] for line in log.splitlines() if ours(line)]
+
+
+LOCAL = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def serving(command, health, log, **environment):
+    """Runs a server, from when it answers at `health`."""
+    with log.open("w") as file:
+        process = subprocess.Popen(command, stderr=file, env=os.environ | environment)
+    try:
+        for _ in range(600):
+            assert process.poll() is None
+            try:
+                LOCAL.open(health).close()
+                break
+            except OSError:
+                time.sleep(0.1)
+        yield
+    finally:
+        process.terminate()
+        assert process.wait(60) == 0
 
 
 def ours(line):

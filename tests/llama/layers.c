@@ -1,5 +1,6 @@
 #include "layers.h"
 
+#include <dlfcn.h>
 #include <ggml-cpu.h>
 #include <math.h>
 #include <stdlib.h>
@@ -93,6 +94,17 @@ tensor *add_layer(scene *s, activation_fn *activation) {
     return add_sum(s, add_experts(s, activation), TOP_K);
 }
 
+/* By ggml's own function, and not the plug-in's of that name. */
+static enum ggml_status run_stock(struct ggml_cgraph *graph) {
+    void *cpu = dlopen("libggml-cpu.so", RTLD_LAZY);
+    __typeof__(ggml_graph_compute) *compute = dlsym(cpu, "ggml_graph_compute");
+    struct ggml_cplan plan = ggml_graph_plan(graph, 1, NULL);
+    plan.work_data = malloc(plan.work_size + 1);
+    const enum ggml_status status = compute(graph, &plan);
+    free(plan.work_data);
+    return status;
+}
+
 /* Every tensor has memory of its own, unless `build` gives it another's. */
 static enum ggml_status run(scene *s, scene_fn *build, bool scheduled, tensor **result) {
     s->arena = ggml_init((struct ggml_init_params){8 << 20, NULL, false});
@@ -112,7 +124,7 @@ static enum ggml_status run(scene *s, scene_fn *build, bool scheduled, tensor **
     if (s->inner)
         *(float *)s->inner->data = UNWRITTEN;
     if (!scheduled)
-        return ggml_graph_compute_with_ctx(s->arena, s->graph, 1);
+        return run_stock(s->graph);
     ggml_backend_t cpu = ggml_backend_cpu_init();
     ggml_backend_cpu_set_n_threads(cpu, 2);
     enum ggml_status status = ggml_backend_graph_compute(cpu, s->graph);

@@ -1,5 +1,5 @@
 /* Builds MoE layers from ggml's nodes, twice: to run on the CPU backend, where the plug-in sees
- * them, and on plain copies of the weights through ggml_graph_compute, where it does not. */
+ * them, and on plain copies of the weights behind its back. */
 #ifndef MOEOPS_TESTS_LLAMA_LAYERS_H
 #define MOEOPS_TESTS_LLAMA_LAYERS_H
 

@@ -1,5 +1,7 @@
 /* logits [--no-repack] [--lora FILE] [--threads N] [--contexts N] [--cache TYPE] [--server]
- *        [--unified] MODEL...
+ *        [--unified] [--twenty] [--cpu-moe] [--no-op-offload] [--no-device] [--no-mmap]
+ * [--moe-cache]
+ *        [--rpc HOST:PORT]... MODEL...
  * Loads each model in turn, and writes its f32 logits for some fixed tokens to stdout. Without
  * --cache, the cache is f32 and there is no flash attention. */
 #include <llama.h>
@@ -19,7 +21,7 @@ enum {
 typedef struct job {
     struct llama_model *model;
     const char *lora, *cache;
-    bool server, unified;
+    bool server, unified, twenty, no_op_offload, moe_cache;
     int threads;
     char *logits;
     size_t bytes;
@@ -99,6 +101,11 @@ static void *run_context(void *argument) {
     running.flash_attn_type =
         j->cache ? LLAMA_FLASH_ATTN_TYPE_ENABLED : LLAMA_FLASH_ATTN_TYPE_DISABLED;
     running.type_k = running.type_v = type_named(j->cache ? j->cache : "f32");
+    running.op_offload = !j->no_op_offload;
+#ifdef GGML_1
+    running.moe_cache_size = j->moe_cache ? 1 << 19 : 0;
+    running.moe_cache_cpu_share = 0.5F;
+#endif
     running.kv_unified = j->unified;
     running.n_seq_max = j->server ? SEQUENCES : 1;
     running.n_ctx = 512 * running.n_seq_max;
@@ -113,6 +120,8 @@ static void *run_context(void *argument) {
     DECODE(ctx, out, BATCH);
     for (int i = 0; i < SINGLES; i++)
         DECODE(ctx, out, 1);
+    if (j->twenty) /* too few to offload a product, and enough for a bias */
+        DECODE(ctx, out, 20);
     if (j->server)
         serve(ctx, out);
     fclose(out);
@@ -136,13 +145,47 @@ static void run_at_once(job each, int contexts) {
     }
 }
 
+static bool take_device_option(const char *option, struct llama_model_params *loading, job *each) {
+    static struct llama_model_tensor_buft_override experts[2] = {{"ffn_.*_exps", NULL}};
+    static ggml_backend_dev_t none[] = {NULL};
+    experts[0].buft = ggml_backend_cpu_buffer_type();
+    if (strcmp(option, "--cpu-moe") == 0)
+        loading->tensor_buft_overrides = experts;
+    else if (strcmp(option, "--no-device") == 0)
+        loading->devices = none;
+    else if (strcmp(option, "--no-op-offload") == 0)
+        each->no_op_offload = true;
+    else if (strcmp(option, "--moe-cache") == 0)
+        each->moe_cache = true;
+    else if (strcmp(option, "--twenty") == 0)
+        each->twenty = true;
+#ifndef GGML_1
+    else if (strcmp(option, "--no-mmap") == 0)
+        loading->use_mmap = false;
+#endif
+    else
+        return false;
+    return true;
+}
+
+static void add_server(const char *endpoint) {
+    typedef ggml_backend_reg_t add_fn(const char *);
+    add_fn *add = (add_fn *)ggml_backend_reg_get_proc_address(ggml_backend_reg_by_name("RPC"),
+                                                              "ggml_backend_rpc_add_server");
+    ggml_backend_register(add(endpoint));
+}
+
 int main(int argc, char **argv) {
     llama_backend_init();
     struct llama_model_params loading = llama_model_default_params();
     job each = {.threads = 2};
     int contexts = 1;
     for (int i = 1; i < argc; i++) {
-        if (strcmp(argv[i], "--no-repack") == 0) {
+        if (take_device_option(argv[i], &loading, &each))
+            continue;
+        if (strcmp(argv[i], "--rpc") == 0 && i + 1 < argc) {
+            add_server(argv[++i]);
+        } else if (strcmp(argv[i], "--no-repack") == 0) {
             loading.use_extra_bufts = false;
         } else if (strcmp(argv[i], "--server") == 0) {
             each.server = true;

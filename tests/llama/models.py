@@ -84,8 +84,12 @@ def add_settings(m, traits):
     m.add_head_count(HEADS)
     m.add_head_count_kv(1 if "latent" in traits else KV_HEADS)
     m.add_layer_norm_rms_eps(1e-5)
+    m.add_rope_freq_base(10000.0)
     if m.arch == "granitemoe":
         m.add_logit_scale(1.0)
+        m.add_residual_scale(1.0)
+        m.add_embedding_scale(1.0)
+        m.add_attention_scale(HEAD**-0.5)
     if m.arch == "llama4":
         m.add_interleave_moe_layer_step(1)
     if m.arch == "smallthinker":

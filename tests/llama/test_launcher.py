@@ -63,6 +63,20 @@ def test_a_static_ggml_is_noticed(tmp_path):
     assert f"ggml is linked statically{STOCK}" in line
 
 
+def test_a_static_program_is_noticed(tmp_path):
+    build(tmp_path / "llama", "int main(void) { return 3; }", "-static")
+    [line] = run(LAUNCHER, "llama", status=3, PATH=f"/absent:{tmp_path}")[1]
+    assert "llama is a static program, so it runs without moeops; use one of" in line
+
+
+def test_a_ggml_inside_a_library_is_noticed(tmp_path):
+    source = 'const char *f(void) { return "GGML_SCHED_DEBUG"; }'
+    library = build(tmp_path / "libllama.so", source, "-shared", "-fPIC")
+    program = build(tmp_path / "app", "char *f(void); int main(void) { return !f(); }", library)
+    [line] = run(LAUNCHER, program)[1]
+    assert f"libllama.so has its ggml linked in{STOCK}" in line
+
+
 @pytest.mark.parametrize(
     ("lacks", "reason"),
     [
@@ -73,28 +87,37 @@ def test_a_static_ggml_is_noticed(tmp_path):
 def test_an_unknown_ggml_gets_its_calls(tmp_path, lacks, reason):
     """Every function of this one returns 0, but for the one that the program calls."""
     names = set(re.findall(r"FUNCTION\((\w+)\),", (SOURCE / "host/host.c").read_text())) - {lacks}
-    results = dict.fromkeys(names, 0) | {"backend_graph_compute_async": 21, "backend_get_device": 8}
+    results = dict.fromkeys(names, 0) | {"graph_compute": 21}
     source = "".join(f"long ggml_{name}(void) {{ return {n}; }}" for name, n in results.items())
     library = build(tmp_path / "libfork.so", source, "-shared", "-fPIC")
-    source = """long ggml_backend_graph_compute_async(void *, void *);
-        int main(void) { return ggml_backend_graph_compute_async(0, 0) +
-                                ggml_backend_graph_compute_async(0, 0); }"""
+    source = """long ggml_graph_compute(void *, void *);
+        int main(void) { return ggml_graph_compute(0, 0) + ggml_graph_compute(0, 0); }"""
     _, lines = run(LAUNCHER, build(tmp_path / "program", source, library), status=42)
     assert lines == [f"moeops: this ggml {reason}{STOCK}"]
 
 
-def test_a_ggml_that_calls_itself_directly_runs_stock(compile_for_host, model, tmp_path):
+def bypass(folder, function, result):
     """Preloading a library that has only that function takes it from us, as -Bsymbolic does."""
-    source = """#define _GNU_SOURCE
+    source = f"""#define _GNU_SOURCE
         #include <dlfcn.h>
-        int ggml_backend_graph_compute_async(void *backend, void *graph) {
+        int {function}(void *a, void *b) {{
             Dl_info found;
-            dladdr(dlsym(RTLD_DEFAULT, "ggml_init"), &found);
+            dladdr(dlsym(RTLD_DEFAULT, "ggml_backend_cpu_init"), &found);
             void *ggml = dlopen(found.dli_fname, RTLD_LAZY);
-            return ((int (*)(void *, void *))dlsym(ggml, __func__))(backend, graph);
-        }"""
-    direct = build(tmp_path / "libdirect.so", source, "-shared", "-fPIC")
+            return (({result} (*)(void *, void *))dlsym(ggml, __func__))(a, b);
+        }}"""
+    return str(build(folder / "libdirect.so", source, "-shared", "-fPIC"))
+
+
+def test_a_ggml_that_computes_directly_runs_stock(compile_for_host, model, tmp_path):
     command = [compile_for_host("logits"), model("qwen3")]
-    found, [line] = run(LAUNCHER, *command, LD_PRELOAD=str(direct))
+    direct = bypass(tmp_path, "ggml_graph_compute", "int")
+    found, [line] = run(LAUNCHER, *command, LD_PRELOAD=direct)
     assert "was built to call itself directly" in line
     assert found == run(*command)[0]
+
+
+def test_a_ggml_that_asks_itself_directly_is_read_in_place(compile_for_host, model, tmp_path):
+    command = [compile_for_host("logits"), model("qwen3")]
+    direct = bypass(tmp_path, "ggml_backend_dev_supports_op", "_Bool")
+    assert run(LAUNCHER, *command, LD_PRELOAD=direct) == run(LAUNCHER, "--in-place", *command)

@@ -15,11 +15,15 @@ def logits(compile_for_host):
 
 
 def assert_all_fused(lines, name, matrices, storage):
+    """There is a line for each number of matrices: a host's BLAS takes some in large batches."""
     count = moe_layers(name)
-    pattern = rf"moeops: fused {count} of {count} MoE layers and took {matrices} other matrices"
+    pattern = rf"fused {count} of {count} MoE layers and took {matrices} other matrices"
     attention = r"(?: and attention in (\d) of \1 layers)?"
-    assert len(lines) == 1
-    assert re.fullmatch(rf"{pattern}{attention} \(\w+, {storage}\)", lines[0])
+    assert lines
+    assert len(lines) == 1 or storage == "in place"
+    for i, line in enumerate(lines):
+        start = r"moeops: in a batch of \d+, " if i else "moeops: "
+        assert re.fullmatch(rf"{start}{pattern}{attention} \(\w+, {storage}\)", line)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -42,8 +46,8 @@ def test_quantized_models_agree(logits, model, name):
 def test_attention_agrees_in_a_servers_life(logits, model, name, cache):
     """The weights are f32, so that only attention differs. ggml rounds its queries to f16."""
     command = [logits, "--cache", "f16", "--server", *cache, model(name, quantized=False)]
-    found, [line] = run(LAUNCHER, *command)
-    assert f"attention in {LAYERS} of {LAYERS} layers" in line
+    found, lines = run(LAUNCHER, *command)
+    assert {f"attention in {LAYERS} of {LAYERS} layers" in line for line in lines} == {True}
     assert 0 < errors(found, run(*command)[0]).max() < 3e-3
 
 
@@ -61,8 +65,8 @@ def test_one_key_too_many_would_be_noticed(logits, model, tmp_path, monkeypatch)
 def test_quantized_caches(logits, model, cache, taken, bound):
     """A slight difference in one layer changes how the next one's keys are rounded."""
     command = [logits, "--cache", cache, model("mixtral", quantized=False)]
-    found, [line] = run(LAUNCHER, *command)
-    assert f"attention in {taken} of 4 layers" in line
+    found, lines = run(LAUNCHER, *command)
+    assert {f"attention in {taken} of 4 layers" in line for line in lines} == {True}
     assert errors(found, run(*command)[0]).max() < bound
 
 
@@ -122,7 +126,8 @@ def test_a_bad_backend_runs_stock(logits, model):
 
 
 def test_graphs(compile_for_host):
-    run(LAUNCHER, compile_for_host("graphs", "layers"))
+    _, lines = run(LAUNCHER, compile_for_host("graphs", "layers"))
+    assert any("; 1 matrices are left to ggml's AMX kernels" in line for line in lines)
 
 
 def test_graphs_of_attention(compile_for_host):

@@ -2,22 +2,15 @@
 
 import json
 import re
-import socket
-import subprocess
 import sys
-import time
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 import gguf
 import models
 import numpy as np
 import pytest
-from launching import LAUNCHER, assert_close, run
-
-LOCAL = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+from launching import LAUNCHER, LOCAL, assert_close, free_port, run, serving
 
 
 def test_llama_cpp_python_with_several_models_at_once(model):
@@ -81,26 +74,6 @@ def test_imatrix_sees_the_same_activations(conda, model, tmp_path):
     np.testing.assert_allclose([found[name] for name in wanted], list(wanted.values()), rtol=0.05)
 
 
-@contextmanager
-def server(command, log):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    address = f"http://127.0.0.1:{port}"
-    process = subprocess.Popen([*command, "--host", "127.0.0.1", "--port", str(port)], stderr=log)
-    try:
-        for _ in range(600):
-            assert process.poll() is None
-            try:
-                LOCAL.open(f"{address}/health").close()
-                break
-            except OSError:
-                time.sleep(0.1)
-        yield address
-    finally:
-        process.terminate()
-        assert process.wait(60) == 0
-
-
 def test_the_server_answers_parallel_requests_as_it_does_single_ones(conda, model, tmp_path):
     def complete(first):
         request = {"prompt": list(range(first, first + 12)), "n_predict": 24, "temperature": 0}
@@ -109,7 +82,9 @@ def test_the_server_answers_parallel_requests_as_it_does_single_ones(conda, mode
             return json.load(response)["tokens"]
 
     command = [LAUNCHER, conda / "bin/llama-server", "-m", model("glm4"), "-np", "4", "-t", "2"]
-    with (tmp_path / "log").open("w") as log, server(command, log) as address:
+    port = free_port()
+    address, place = f"http://127.0.0.1:{port}", ["--host", "127.0.0.1", "--port", str(port)]
+    with serving([*command, *place], f"{address}/health", tmp_path / "log"):
         alone = [complete(first) for first in range(10, 250, 30)]
         with ThreadPoolExecutor(4) as pool:
             together = list(pool.map(complete, range(10, 250, 30)))
@@ -117,3 +92,29 @@ def test_the_server_answers_parallel_requests_as_it_does_single_ones(conda, mode
     assert len({tuple(tokens) for tokens in alone}) == 8
     # Attention rounds differently in a batch, which may tip a close choice of token.
     assert sum(a == b and len(a) == 24 for a, b in zip(alone, together, strict=True)) >= 5
+
+
+def test_compare(conda, model):
+    options = ["--compare", model("qwen3"), "-p", "16", "-n", "4", "-d", "0,32", "-t", "1,2"]
+    output, lines = run(LAUNCHER, *options, PATH=f"{conda}/bin")
+    assert "fused 4 of 4 MoE layers" in lines[0]
+    pattern = r"(prompt of 16|decoding 4) +(\d+) +(\S+) +(\S+) +(\S+)x  n_threads=(\d)"
+    rows = re.findall(pattern, output.decode())
+    assert len({(test, depth, threads) for test, depth, *_, threads in rows}) == 8
+    for _, _, stock, ours, gain, _ in rows:
+        assert float(gain) == pytest.approx(float(ours) / float(stock), abs=0.02)
+    run(LAUNCHER, "--compare", "absent.gguf", conda / "bin/llama-bench", status=1)
+    _, lines = run(LAUNCHER, "--compare", model("qwen3"), status=127, PATH="/")
+    assert lines[-1].endswith("put llama-bench on PATH, or name it after the model")
+
+
+def test_compare_runs_stock_without_us(tmp_path):
+    """Also for a user who preloads the plug-in everywhere."""
+    bench = tmp_path / "bench"
+    bench.write_text("""#!/bin/sh
+        echo n_prompt,n_gen,n_depth,avg_ts
+        grep -q libggml-moeops /proc/self/maps && echo '"8","0","0","30"' || echo '"8","0","0","10"'
+    """)
+    bench.chmod(0o755)
+    output, _ = run(LAUNCHER, LAUNCHER, "--compare", "model", bench)
+    assert output.split()[-4:] == [b"0", b"10.0", b"30.0", b"3.00x"]

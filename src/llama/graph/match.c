@@ -46,8 +46,8 @@ bool match_projection(host *h, const gg_tensor *node) {
            (x->ne[1] == 1 || x->ne[1] == ids->ne[0]);
 }
 
-static bool is_table(const host *h, const gg_tensor *t, int64_t width, int64_t experts) {
-    return t->type == GG_F32 && has_shape(t, width, experts, 1) && is_weight(h, t) &&
+static bool is_table(host *h, const gg_tensor *t, int64_t width, int64_t experts) {
+    return t->type == GG_F32 && has_shape(t, width, experts, 1) && is_on_host(h, t) &&
            h->gg.is_contiguous(t);
 }
 
@@ -82,6 +82,7 @@ static const gg_tensor *enter_projection(host *h, layer *l, const gg_tensor *t, 
     }
     if (!enter(h, l, t, OP_MUL_MAT_ID) || !match_projection(h, t) || !routes_alike(l, t->src[2]))
         return NULL;
+    p->product = t;
     p->weight = t->src[0];
     int64_t experts = p->weight->ne[2];
     bool fits = (!p->bias || is_table(h, p->bias, t->ne[0], experts)) &&
@@ -229,4 +230,15 @@ bool match_layer(host *h, const gg_tensor *result, layer *found) {
     const gg_tensor *slots = enter_sum(h, found, result);
     found->obstacle = NULL;
     return slots && enter_slots(h, found, slots);
+}
+
+bool is_self_contained(const gg_graph *graph, const layer *l) {
+    int reads = 0;
+    for (int i = 1; i < l->member_count; i++) {
+        const int own = reads_of(graph, l->members[i]);
+        if (own < 0)
+            return false;
+        reads += own;
+    }
+    return reads == l->inner_reads;
 }

@@ -2,6 +2,7 @@
 #ifndef MOE_LLAMA_GRAPH_MATCH_H
 #define MOE_LLAMA_GRAPH_MATCH_H
 
+#include "llama/host/graphs.h"
 #include "llama/host/names.h"
 
 enum {
@@ -10,7 +11,7 @@ enum {
 };
 
 typedef struct projection {
-    const gg_tensor *weight, *scale, *bias; /* the last two are optional */
+    const gg_tensor *product, *weight, *scale, *bias; /* the last two are optional */
 } projection;
 
 typedef struct activation {
@@ -44,6 +45,14 @@ typedef struct layer {
 
 bool match_layer(host *h, const gg_tensor *result, layer *found);
 bool is_member(const layer *l, const gg_tensor *t);
+
+/* How many nodes of the whole graph read it; -1 if its value is wanted outside, or may be. */
+static inline int reads_of(const gg_graph *graph, const gg_tensor *t) {
+    return t->flags & GG_FLAG_OUTPUT ? -1 : readers_of(graph, t);
+}
+
+/* Whether nothing else needs a value that the fused layer never writes. */
+bool is_self_contained(const gg_graph *graph, const layer *l);
 
 /* Whether moe_project can stand in for this MUL_MAT or MUL_MAT_ID, if it can read the weight. */
 bool match_projection(host *h, const gg_tensor *node);

@@ -1,5 +1,5 @@
 /* A graph is matched afresh on every call. Proving that one has not changed would read the same
- * nodes, and ggml's own planning reads them next. */
+ * nodes, which ggml's own planning has just read. */
 #include <stdlib.h>
 
 #include "llama/graph/planner.h"
@@ -11,6 +11,7 @@ static void destroy(plan *p) {
     moe_context_destroy(p->resources.ctx);
     free(p->resources.spare.data);
     free(p->resources.waiting.data);
+    free(p->resources.saved.data);
     free(p->originals);
     free(p->steps);
     free(p);
@@ -60,6 +61,17 @@ static void restore_what_ggml_reads(host *h, const gg_tensor *node) {
     }
 }
 
+static void note_model(host *h, tally *t, const gg_tensor *node) {
+    if (t->model)
+        return;
+    const op kind = op_of(h, node);
+    if ((kind == OP_GET_ROWS || kind == OP_MUL_MAT || kind == OP_MUL_MAT_ID) &&
+        is_weight(h, node->src[0])) {
+        t->model = root_of(node->src[0])->buffer;
+        t->embeds = kind == OP_GET_ROWS;
+    }
+}
+
 static void take_node(plan *p, int index) {
     static void (*const takers[OP_END])(plan *, int) = {[OP_ARGSORT] = take_sort,
                                                         [OP_CONCAT] = take_conv,
@@ -72,23 +84,26 @@ static void take_node(plan *p, int index) {
         takers[kind](p, index);
 }
 
-int compute_part(host *h, pass *current, gg_backend *cpu, gg_graph *part) {
-    int count = h->gg.graph_n_nodes(part);
+int compute_part(host *h, tally *counts, gg_graph *part, int (*compute)(gg_graph *, gg_cpu_plan *),
+                 gg_cpu_plan *cpu_plan) {
+    const int count = part->node_count;
     plan *p = take_plan(count + 1);
     if (!p)
         return GG_ALLOC_FAILED;
     p->host = p->resources.host = h;
-    p->pass = current;
-    p->nodes = h->gg.graph_nodes(part);
+    p->tally = counts;
+    p->graph = part;
+    p->nodes = part->nodes;
     p->node_count = count;
     p->step_count = 0;
     p->waiting_until = -1;
     p->most_waiting_bytes = 0;
     p->resources.status = MOE_OK;
-    current->tally.backend = moe_context_backend(p->resources.ctx);
+    counts->backend = moe_context_backend(p->resources.ctx);
     for (int i = 0; i < count; i++) {
         p->originals[i] = p->nodes[i];
         restore_what_ggml_reads(h, p->nodes[i]);
+        note_model(h, counts, p->nodes[i]);
     }
 
     hold_weights();
@@ -96,9 +111,8 @@ int compute_part(host *h, pass *current, gg_backend *cpu, gg_graph *part) {
         take_layer(p, i);
     for (int i = 0; i < count; i++)
         take_node(p, i);
-    int status = make_room(&p->resources.waiting, p->most_waiting_bytes)
-                     ? h->gg.backend_graph_compute_async(cpu, part) /* on the CPU, it waits */
-                     : GG_ALLOC_FAILED;
+    int status = make_room(&p->resources.waiting, p->most_waiting_bytes) ? compute(part, cpu_plan)
+                                                                         : GG_ALLOC_FAILED;
     release_weights();
 
     for (int i = 0; i < count; i++)

@@ -1,19 +1,13 @@
-/* Runs a graph on ggml's CPU backend, with our steps in place of the nodes that they can take. */
+/* Runs a graph on ggml's CPU threads, with our steps in place of the nodes that they can take. */
 #ifndef MOE_LLAMA_GRAPH_PLAN_H
 #define MOE_LLAMA_GRAPH_PLAN_H
 
-#include "llama/graph/readers.h"
 #include "llama/graph/report.h"
+#include "llama/host/graphs.h"
 
-/* One run of a whole graph, which ggml's scheduler may hand over in several parts. */
-typedef struct pass {
-    gg_graph *whole;
-    readers readers; /* counted when first needed */
-    tally tally;
-} pass;
-
-/* Returns ggml's status, and leaves the graph as it was. */
-int compute_part(host *h, pass *current, gg_backend *cpu, gg_graph *part);
+/* Returns the status of `compute`, which is ggml's, and leaves the graph as it was. */
+int compute_part(host *h, tally *counts, gg_graph *part, int (*compute)(gg_graph *, gg_cpu_plan *),
+                 gg_cpu_plan *cpu_plan);
 
 /* Frees the scratch memory that no graph is using. */
 void free_idle_plans(void);

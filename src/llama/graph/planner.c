@@ -12,16 +12,6 @@ step *replace(plan *p, int index, step_fn *run) {
     return s;
 }
 
-int reads_of(const plan *p, const gg_tensor *t) {
-    const gg_functions *gg = &p->host->gg;
-    readers *r = &p->pass->readers;
-    gg_graph *whole = p->pass->whole;
-    if (t->flags & GG_FLAG_OUTPUT ||
-        (!r->slots && !count_readers(r, gg->graph_nodes(whole), gg->graph_n_nodes(whole))))
-        return -1;
-    return readers_of(r, t);
-}
-
 static int count_reads(const gg_tensor *node, const gg_tensor *const *tensors, int count) {
     int reads = 0;
     for (int i = 0; i < GG_SOURCES; i++)
@@ -35,7 +25,7 @@ int find_consumers(const plan *p, int index, int *consumers, int room) {
         MOST_VIEWS = 12
     };
     const gg_tensor *views[MOST_VIEWS] = {p->originals[index]};
-    int view_count = 1, found = 0, left = reads_of(p, views[0]);
+    int view_count = 1, found = 0, left = reads_of(p->graph, views[0]);
     for (int i = index + 1; left > 0 && i < p->node_count && i < index + REACH; i++) {
         const gg_tensor *node = p->originals[i];
         const int reads = count_reads(node, views, view_count);
@@ -43,7 +33,7 @@ int find_consumers(const plan *p, int index, int *consumers, int room) {
         if (reads == 0)
             continue;
         if (is_idle(p->host, node)) {
-            const int more = reads_of(p, node);
+            const int more = reads_of(p->graph, node);
             if (more < 0 || view_count == MOST_VIEWS)
                 return -1;
             views[view_count++] = node;

@@ -21,7 +21,8 @@ typedef struct plan {
     step *steps;
 
     host *host;
-    pass *pass;
+    tally *tally;
+    const gg_graph *graph;
     gg_tensor **nodes;
     int node_count, step_count;
     /* The early results that wait: the last node to fetch one, their bytes, and the most ever. */
@@ -43,11 +44,6 @@ step *replace(plan *p, int index, step_fn *run);
 static inline void skip(plan *p, int index) {
     p->nodes[index] = &p->host->none;
 }
-
-/* How many nodes of the whole graph read it; -1 if its value is wanted outside, or for want of
- * memory.
- */
-int reads_of(const plan *p, const gg_tensor *t);
 
 /* Lists the nodes that compute with a node's result, also through views, and returns how many. -1
  * unless all are within reach and not yet taken, and there is room for them. */

@@ -1,16 +1,39 @@
 #include "llama/graph/report.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "llama/host/graphs.h"
 #include "llama/weights/table.h"
 
-/* A model is known by the buffer of the first weight that its graph multiplies. */
-static table reported = {.lock = PTHREAD_MUTEX_INITIALIZER};
+enum {
+    MOST_LINES = 4,
+    LINE_BYTES = 600
+};
 
-void count_layer(layer_count *layers, const gg_tensor *ids) {
-    layers->count += ids != layers->latest_ids;
-    layers->latest_ids = ids;
+typedef struct outcome {
+    int fused, seen, apart, matrices, attention;
+} outcome;
+
+typedef struct said_entry {
+    entry entry;
+    outcome outcomes[MOST_LINES];
+    int count;
+} said_entry;
+
+static table said = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+void count_layer(layer_count *layers, const gg_tensor *product) {
+    const char *name = strstr(root_of(product->src[0])->name, "blk.");
+    const unsigned long number = name ? strtoul(name + 4, NULL, 10) : ~0UL;
+    if (number < 8 * sizeof layers->numbers) {
+        layers->count += !(layers->numbers[number / 64] >> number % 64 & 1);
+        layers->numbers[number / 64] |= (uint64_t)1 << number % 64;
+    } else {
+        layers->count += product->src[2] != layers->latest_ids;
+        layers->latest_ids = product->src[2];
+    }
 }
 
 /* Floats are never packed, and most models have a few. */
@@ -19,61 +42,100 @@ void count_weight(tally *t, const matrices *weight) {
     t->packed_weights += weight->packed_bytes > 0;
 }
 
-static const gg_buffer *model_of(host *h, gg_tensor *const *nodes, int count) {
-    for (int i = 0; i < count; i++) {
-        op kind = op_of(h, nodes[i]);
-        if ((kind == OP_MUL_MAT || kind == OP_MUL_MAT_ID) && is_weight(h, nodes[i]->src[0]))
-            return root_of(nodes[i]->src[0])->buffer;
+/* How many lines came before this one; -1 if it is no news. */
+static int enlist(const tally *t) {
+    const outcome now = {t->fused, t->seen.count, t->apart.count, t->matrices, t->attention};
+    pthread_mutex_lock(&said.lock);
+    said_entry *e = (said_entry *)*table_find(&said, t->model);
+    if (!e && (e = calloc(1, sizeof *e))) {
+        e->entry = (entry){t->model, t->model, NULL};
+        entry_push(table_bucket(&said, t->model), &e->entry);
     }
-    return NULL;
+    int before = e && e->count < MOST_LINES ? e->count : -1;
+    for (int i = 0; i < before; i++)
+        if (memcmp(&e->outcomes[i], &now, sizeof now) == 0)
+            before = -1;
+    if (before >= 0)
+        e->outcomes[e->count++] = now;
+    pthread_mutex_unlock(&said.lock);
+    return before;
 }
 
-static bool is_new(const gg_buffer *model) {
-    pthread_mutex_lock(&reported.lock);
-    entry *e = *table_find(&reported, model) ? NULL : malloc(sizeof *e);
-    if (e) {
-        *e = (entry){model, model, NULL};
-        entry_push(table_bucket(&reported, model), e);
+typedef struct census {
+    layer_count layers;
+    int attention;
+    int64_t tokens;
+    bool offloaded; /* The scheduler sends experts from the host to another device. */
+} census;
+
+static census take_census(host *h, const gg_graph *graph) {
+    census c = {0};
+    for (size_t slot = 0; slot < graph->slots; slot++) {
+        const gg_tensor *node = tensor_in(graph, slot);
+        const op kind = node ? op_of(h, node) : OP_NONE;
+        if (kind == OP_MUL_MAT_ID) {
+            count_layer(&c.layers, node);
+            c.offloaded |= !is_weight(h, node->src[0]);
+        }
+        const int64_t tokens = kind == OP_MUL_MAT_ID                               ? node->ne[2]
+                               : kind == OP_GET_ROWS && is_weight(h, node->src[0]) ? node->ne[1]
+                                                                                   : 0;
+        c.tokens = tokens > c.tokens ? tokens : c.tokens;
+        c.attention += kind == OP_FLASH_ATTN_EXT || kind == OP_GATED_DELTA_NET;
     }
-    pthread_mutex_unlock(&reported.lock);
-    return e;
+    return c;
 }
 
-void report(host *h, gg_graph *graph, const tally *t) {
-    gg_tensor *const *nodes = h->gg.graph_nodes(graph);
-    int count = h->gg.graph_n_nodes(graph);
-    const gg_buffer *model = model_of(h, nodes, count);
-    if (!model || !is_new(model))
+__attribute__((format(printf, 2, 3))) static void add(char *line, const char *format, ...) {
+    const size_t used = strlen(line);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line + used, LINE_BYTES - used, format, arguments);
+    va_end(arguments);
+}
+
+static const char *remedy_for(const host *h, const tally *t, const census *c) {
+    if (c->offloaded)
+        return "llama.cpp sends large batches there, unless you add --no-op-offload";
+    if (t->seen.count > 0)
+        return "try the model in another type, or with --no-repack";
+    if (c->layers.count > 0)
+        return "we run only what is on the CPU: see --cpu-moe and --n-cpu-moe";
+    return h->experts_only ? "this model has no experts, so leave out --experts-only"
+                           : "nothing that we can run is on the CPU, so leave out moeops-llama";
+}
+
+void report(host *h, const gg_graph *graph, const tally *t) {
+    const int before = t->model ? enlist(t) : -1;
+    if (before < 0)
         return;
-    layer_count all = {0};
-    int attention = 0;
-    for (int i = 0; i < count; i++) {
-        const op kind = op_of(h, nodes[i]);
-        if (kind == OP_MUL_MAT_ID)
-            count_layer(&all, nodes[i]->src[2]);
-        attention += kind == OP_FLASH_ATTN_EXT || kind == OP_GATED_DELTA_NET;
-    }
-
-    char apart[128] = "", left[128] = "", elsewhere[64] = "", storage[64] = "", attended[64] = "";
-    if (attention > 0 && !h->experts_only)
-        snprintf(attended, sizeof attended, " and attention in %d of %d layers", t->attention,
-                 attention);
+    const census all = take_census(h, graph);
+    const int elsewhere = all.layers.count - t->fused - t->seen.count;
+    const bool took = t->fused + t->apart.count + t->matrices + t->attention > 0;
+    char line[LINE_BYTES] = "";
+    if (before > 0 || all.offloaded)
+        add(line, "in a batch of %lld, ", (long long)all.tokens);
+    add(line, "fused %d of %d MoE layers and took %d other matrices", t->fused, all.layers.count,
+        t->matrices);
+    if (all.attention > 0 && !h->experts_only)
+        add(line, " and attention in %d of %d layers", t->attention, all.attention);
+    if (took)
+        add(line, " (%s, %s)", t->backend,
+            t->packed_weights == 0           ? "in place"
+            : t->packed_weights < t->weights ? "partly packed"
+                                             : "packed");
+    if (t->amx_matrices > 0)
+        add(line, "; %d matrices are left to ggml's AMX kernels", t->amx_matrices);
     if (t->apart.count > 0)
-        snprintf(apart, sizeof apart, "; %d run one projection at a time, as %s", t->apart.count,
-                 *t->why_apart ? t->why_apart : "the graph comes in pieces");
+        add(line, "; %d run one projection at a time, as %s", t->apart.count,
+            *t->why_apart ? t->why_apart : "the graph comes in pieces");
     if (t->seen.count > t->apart.count)
-        snprintf(left, sizeof left, "; %d left to llama.cpp, as %s", t->seen.count - t->apart.count,
-                 t->why_left);
-    if (all.count > t->fused + t->seen.count)
-        snprintf(elsewhere, sizeof elsewhere, "; %d on another device",
-                 all.count - t->fused - t->seen.count);
-    if (t->fused + t->apart.count + t->matrices + t->attention > 0)
-        snprintf(storage, sizeof storage, " (%s, %s)", t->backend,
-                 t->packed_weights == 0           ? "in place"
-                 : t->packed_weights < t->weights ? "partly packed"
-                                                  : "packed");
-    say("fused %d of %d MoE layers and took %d other matrices%s%s%s%s%s", t->fused, all.count,
-        t->matrices, attended, storage, apart, left, elsewhere);
+        add(line, "; %d left to llama.cpp, as %s", t->seen.count - t->apart.count, t->why_left);
+    if (elsewhere > 0)
+        add(line, "; %d on another device", elsewhere);
+    if (!took)
+        add(line, "; %s", remedy_for(h, t, &all));
+    say("%s", line);
 }
 
 static void destroy(entry *e) {
@@ -81,5 +143,5 @@ static void destroy(entry *e) {
 }
 
 void forget_report(const gg_buffer *buffer) {
-    table_forget(&reported, buffer, destroy);
+    table_forget(&said, buffer, destroy);
 }

@@ -20,7 +20,9 @@ typedef struct resources {
     moe_context *ctx;
     spare_memory spare;   /* within one step */
     spare_memory waiting; /* for early results */
-    moe_status status;    /* the first failure */
+    spare_memory saved;   /* for the inputs of a layer */
+    moe_layer_args saved_args;
+    moe_status status; /* the first failure */
 } resources;
 
 /* A node's result, which a step may work out ahead of that node. If ggml still uses the node's
@@ -47,6 +49,7 @@ struct step {
         struct {
             const moe_experts *experts;
             layer_inputs inputs;
+            bool saved; /* An earlier step has set saved_args. */
         } layer;
         struct {
             int32_t count;

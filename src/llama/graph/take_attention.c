@@ -112,5 +112,5 @@ void take_attention(plan *p, int index) {
     if (!is_matched(p->host, p->nodes[index]))
         return;
     replace(p, index, run_attention);
-    p->pass->tally.attention++;
+    p->tally->attention++;
 }

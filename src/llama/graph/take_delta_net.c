@@ -55,7 +55,8 @@ void take_conv(plan *p, int index) {
     if (op_of(h, conv) != OP_SSM_CONV || conv->src[0] != window || !has_only(conv, 2, 0) ||
         !is_plain_result(h, conv) || !is_weight(h, weight) || !is_float(h, weight) ||
         !has_shape(weight, state->ne[0] + 1, x->ne[1], 1) ||
-        !saves_window(h, cache, window, state->ne[0]) || is_touched(p, cache, index, saving))
+        !saves_window(h, cache, window, state->ne[0]) || is_touched(p, cache, index, saving) ||
+        is_written(p, weight, index, convolving))
         return;
     const bool silu = find_consumers(p, convolving, &next, 1) == 1 &&
                       op_of(h, p->nodes[next]) == OP_UNARY &&
@@ -189,5 +190,5 @@ void take_delta_rule(plan *p, int index) {
         skip(p, saving);
     if (fetching >= 0)
         skip(p, fetching);
-    p->pass->tally.attention++;
+    p->tally->attention++;
 }

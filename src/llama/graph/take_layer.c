@@ -15,72 +15,94 @@ static moe_status move(moe_context *ctx, moe_tensor *t, int32_t *memory) {
     return MOE_OK;
 }
 
-/* ggml planned its memory for the separate nodes, so the result may lie on the inputs. */
-static moe_status move_inputs_aside(const step *s, moe_layer_args *args) {
-    resources *w = s->resources;
-    const layer_inputs *in = &s->layer.inputs;
-    const gg_tensor *sources[] = {in->x, in->ids, in->weights};
-    moe_tensor *inputs[] = {&args->x, &args->expert_ids, &args->weights};
-    size_t elements[3], total = 0;
-    for (int i = 0; i < 3; i++) {
-        const int64_t *shape = inputs[i]->shape;
-        elements[i] = overlap(w->host, s->result, sources[i]) ? (size_t)(shape[0] * shape[1]) : 0;
-        total += elements[i];
-    }
-    moe_status status = make_room(&w->spare, total * 4) ? MOE_OK : MOE_ERR_MEMORY;
-    for (size_t i = 0, used = 0; i < 3 && !status; used += elements[i++])
-        if (elements[i])
-            status = move(w->ctx, inputs[i], (int32_t *)w->spare.data + used);
-    return status;
-}
-
-static moe_status run_layer(const step *s) {
+static moe_layer_args args_of(const step *s) {
     host *h = s->resources->host;
     const layer_inputs *in = &s->layer.inputs;
     moe_layer_args args = {.experts = s->layer.experts,
                            .x = VIEW(h, in->x, 2, 0),
                            .expert_ids = VIEW(h, in->ids, 1, 0),
                            .weights = VIEW(h, in->weights, 2, 1),
-                           .out = VIEW(h, s->result, 1, 0),
                            .weigh_inputs = in->weigh_inputs};
     args.expert_ids.shape[1] = args.weights.shape[1] = in->slots;
-    moe_status status = move_inputs_aside(s, &args);
-    return status ? status : moe_layer(s->resources->ctx, &args);
+    return args;
 }
 
-enum {
-    INCOMPLETE = -1,
-    INTERRUPTED = -2
-};
-
-/* The index of the layer's first node, if all are in this part with no other work among them. Other
- * work could overwrite the layer's inputs, which ggml thinks have been read by then. */
-static int find_start(const plan *p, const layer *l, int last) {
-    for (int i = last, left = l->member_count; i >= 0; i--) {
-        bool member = is_member(l, p->nodes[i]);
-        if (member && --left == 0)
-            return i;
-        if (!member && !is_idle(p->host, p->nodes[i]))
-            return INTERRUPTED;
+/* Copies those of x, the ids and the weights that are `wanted`, and describes the copies. */
+static moe_status move_aside(moe_context *ctx, spare_memory *to, moe_layer_args *args,
+                             const bool wanted[3]) {
+    moe_tensor *inputs[] = {&args->x, &args->expert_ids, &args->weights};
+    size_t elements[3], total = 0;
+    for (int i = 0; i < 3; i++) {
+        elements[i] = wanted[i] ? (size_t)(inputs[i]->shape[0] * inputs[i]->shape[1]) : 0;
+        total += elements[i];
     }
-    return INCOMPLETE;
+    moe_status status = make_room(to, total * 4) ? MOE_OK : MOE_ERR_MEMORY;
+    for (size_t i = 0, used = 0; i < 3 && !status; used += elements[i++])
+        if (elements[i])
+            status = move(ctx, inputs[i], (int32_t *)to->data + used);
+    return status;
 }
 
-/* Whether nothing else needs a value that the fused layer never writes. */
-static bool is_self_contained(const plan *p, const layer *l) {
-    int reads = 0;
-    for (int i = 1; i < l->member_count; i++) {
-        const int own = reads_of(p, l->members[i]);
-        if (own < 0)
-            return false;
-        reads += own;
+static moe_status run_save(const step *s) {
+    resources *r = s->resources;
+    r->saved_args = args_of(s);
+    return move_aside(r->ctx, &r->saved, &r->saved_args,
+                      (bool[]){true, true, s->layer.inputs.weigh_inputs});
+}
+
+/* ggml planned its memory for the separate nodes, so the result may lie on the inputs. */
+static moe_status run_layer(const step *s) {
+    resources *r = s->resources;
+    const layer_inputs *in = &s->layer.inputs;
+    const bool saved = s->layer.saved;
+    moe_layer_args args = saved ? r->saved_args : args_of(s);
+    args.out = VIEW(r->host, s->result, 1, 0);
+    const bool in_the_way[] = {!saved && overlap(r->host, s->result, in->x),
+                               !saved && overlap(r->host, s->result, in->ids),
+                               !(saved && in->weigh_inputs) &&
+                                   overlap(r->host, s->result, in->weights)};
+    const moe_status status = move_aside(r->ctx, &r->spare, &args, in_the_way);
+    return status ? status : moe_layer(r->ctx, &args);
+}
+
+/* Where a layer's nodes lie in this part. */
+typedef struct extent {
+    int first; /* -1 if some are elsewhere */
+    int down;
+    bool interrupted, tangled;
+} extent;
+
+/* Other work among them could overwrite the inputs, which ggml thinks have been read by then.
+ * Ollama works out the routing weights between the last product and their use. So much is allowed,
+ * since the inputs can be saved in that product's place. */
+static extent find_extent(const plan *p, const layer *l, int last) {
+    extent e = {.first = -1, .down = -1};
+    bool weighed = l->inputs.weigh_inputs;
+    for (int i = last, left = l->member_count; i >= 0 && e.first < 0 && !e.tangled; i--) {
+        const gg_tensor *node = p->nodes[i];
+        if (is_member(l, node)) {
+            weighed |= node->src[1] == l->inputs.weights;
+            e.down = node == l->down.product ? i : e.down;
+            e.first = --left == 0 ? i : -1;
+        } else if (!is_idle(p->host, node)) {
+            e.interrupted = true;
+            e.tangled = !weighed || e.down >= 0 || op_of(p->host, node) == OP_MUL_MAT_ID;
+        }
     }
-    return reads == l->inner_reads;
+    return e;
+}
+
+static void put_step(plan *p, int index, step_fn *run, const layer *l, const moe_experts *experts,
+                     bool saved) {
+    step *s = replace(p, index, run);
+    s->layer.experts = experts;
+    s->layer.inputs = l->inputs;
+    s->layer.saved = saved;
 }
 
 /* The report gives the first reason. */
 static void keep_apart(plan *p, const char *why, const char *detail) {
-    tally *t = &p->pass->tally;
+    tally *t = p->tally;
     if (!*t->why_apart)
         snprintf(t->why_apart, sizeof t->why_apart, "%s%s", why, detail);
 }
@@ -92,13 +114,13 @@ void take_layer(plan *p, int last) {
             keep_apart(p, "we cannot fuse their ", p->host->gg.op_desc(l.obstacle));
         return;
     }
-    int first = find_start(p, &l, last);
-    if (first == INTERRUPTED)
+    const extent e = find_extent(p, &l, last);
+    if (e.tangled)
         keep_apart(p, "other work lies among their nodes", "");
-    if (first < 0)
+    if (e.first < 0)
         return;
-    if (!is_self_contained(p, &l)) {
-        keep_apart(p, "their inner values are used", "");
+    if (!is_self_contained(p->graph, &l)) {
+        keep_apart(p, "their inner values may be used", "");
         return;
     }
     const moe_experts *experts = experts_of(p->host, p->resources.ctx, &l);
@@ -107,11 +129,12 @@ void take_layer(plan *p, int last) {
         keep_apart(p, "we cannot read all their weights", "");
         return;
     }
-    for (int i = first; i < last; i++)
-        skip(p, i);
-    step *s = replace(p, last, run_layer);
-    s->layer.experts = experts;
-    s->layer.inputs = l.inputs;
-    p->pass->tally.fused++;
-    count_weight(&p->pass->tally, &down);
+    if (e.interrupted)
+        put_step(p, e.down, run_save, &l, experts, true);
+    put_step(p, last, run_layer, &l, experts, e.interrupted);
+    for (int i = e.first; i < last; i++)
+        if (is_member(&l, p->nodes[i]))
+            skip(p, i);
+    p->tally->fused++;
+    count_weight(p->tally, &down);
 }

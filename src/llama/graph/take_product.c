@@ -59,8 +59,8 @@ static moe_status run_plain(const step *s) {
 static void add_product(plan *p, step *s, const matrices *weight, early_result result) {
     s->products.weights[s->products.count] = *weight;
     s->products.results[s->products.count++] = result;
-    p->pass->tally.matrices += !result.node->src[2];
-    count_weight(&p->pass->tally, weight);
+    p->tally->matrices += !result.node->src[2];
+    count_weight(p->tally, weight);
 }
 
 /* Later products with the same input, such as K and V after Q, join the step. One whose result
@@ -79,7 +79,7 @@ static void join_products(plan *p, step *s, int first) {
             node->src[0]->ne[2] > 1 || !match_projection(h, node) ||
             !find_weight(h, node->src[0], &weight))
             continue;
-        if (is_written(p, x, first, i))
+        if (is_written(p, x, first, i) || is_written(p, node->src[0], first, i))
             return;
         const bool waits = is_touched(p, node, first, i);
         if (!waits || node->ne[0] <= x->ne[0] / 2 || h->gg.nbytes(node) <= CHEAP_COPY)
@@ -88,32 +88,32 @@ static void join_products(plan *p, step *s, int first) {
 }
 
 static void note_left(plan *p, const gg_tensor *weight) {
-    char *why = p->pass->tally.why_left;
+    char *why = p->tally->why_left;
     if (type_of(p->host, weight).dtype == MOE_NONE)
-        snprintf(why, sizeof p->pass->tally.why_left, "we do not read %s",
+        snprintf(why, sizeof p->tally->why_left, "we do not read %s",
                  p->host->gg.type_name(weight->type));
     else if (!*why)
-        snprintf(why, sizeof p->pass->tally.why_left,
-                 "we cannot read their tensors where they lie");
+        snprintf(why, sizeof p->tally->why_left, "we cannot read their tensors where they lie");
 }
 
 void take_product(plan *p, int index) {
     host *h = p->host;
-    tally *t = &p->pass->tally;
+    tally *t = p->tally;
     const gg_tensor *node = p->nodes[index];
     bool routed = op_of(h, node) == OP_MUL_MAT_ID;
     if (routed)
-        count_layer(&t->seen, node->src[2]);
+        count_layer(&t->seen, node);
     matrices weight;
     if (!match_projection(h, node) || !find_weight(h, node->src[0], &weight)) {
         if (routed)
             note_left(p, node->src[0]);
+        t->amx_matrices += is_for_amx(h, node->src[0]);
         return;
     }
     step *s = replace(p, index, routed ? run_routed : weight.experts > 1 ? run_by_head : run_plain);
     add_product(p, s, &weight, (early_result){.node = node});
     if (routed)
-        count_layer(&t->apart, node->src[2]);
+        count_layer(&t->apart, node);
     else if (weight.experts == 1)
         join_products(p, s, index);
 }

@@ -27,6 +27,6 @@ void take_sort(plan *p, int index) {
         h->gg.is_contiguous(node) && is_plain_result(h, scores) && node->ne[0] <= MOE_MAX_EXPERTS &&
         !overlap(h, node, scores) && op_of(h, top) == OP_VIEW && top->src[0] == node &&
         top->data == node->data && top->ne[0] <= MAX_SLOTS && top->ne[0] <= node->ne[0] &&
-        memcmp(top->nb, node->nb, sizeof top->nb) == 0 && reads_of(p, node) == 1)
+        memcmp(top->nb, node->nb, sizeof top->nb) == 0 && reads_of(p->graph, node) == 1)
         replace(p, index, run_sort)->top_k = top->ne[0];
 }

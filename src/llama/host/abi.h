@@ -1,6 +1,6 @@
-/* The part of ggml's public interface that the plug-in uses. It is declared here, and not included,
- * because one build serves whichever ggml a program brings, and a wheel is built without any.
- * check.c tests it against that ggml before anything relies on it. */
+/* The part of ggml's interface that the plug-in uses, which is public but for gg_graph. It is
+ * declared here, and not included, because one build serves whichever ggml a program brings, and a
+ * wheel is built without any. check.c tests it against that ggml before anything relies on it. */
 #ifndef MOE_LLAMA_HOST_ABI_H
 #define MOE_LLAMA_HOST_ABI_H
 
@@ -27,8 +27,8 @@ enum {
     GG_FLAG_INPUT = 1,
     GG_FLAG_OUTPUT = 2,
     GG_DEVICE_CPU = 0,
-    GG_DEVICE_GPU = 1,
-    GG_DEVICE_IGPU = 2,
+    GG_DEVICE_ACCELERATOR = 3,
+    GG_USAGE_ANY = 0,
     GG_USAGE_WEIGHTS = 1,
     GG_ALL_THREADS = -1
 };
@@ -37,7 +37,7 @@ typedef struct gg_arena gg_arena;
 typedef struct gg_backend gg_backend;
 typedef struct gg_buffer gg_buffer;
 typedef struct gg_device gg_device;
-typedef struct gg_graph gg_graph;
+typedef struct gg_cpu_plan gg_cpu_plan;
 typedef struct gg_scheduler gg_scheduler;
 
 /* Axes go from the innermost out: `ne` has their lengths, and `nb` their strides in bytes. */
@@ -55,6 +55,16 @@ typedef struct gg_tensor {
     char unused[8];
 } gg_tensor;
 
+/* Its first fields. The last four are a hash table of all its tensors: see graphs.h. */
+typedef struct gg_graph {
+    int capacity, node_count, leaf_count;
+    gg_tensor **nodes, **unused[3];
+    int32_t *readers;
+    size_t slots;
+    uint32_t *used;
+    gg_tensor **tensors;
+} gg_graph;
+
 typedef struct gg_arena_options {
     size_t bytes;
     void *memory;
@@ -65,22 +75,17 @@ typedef void (*gg_custom_fn)(gg_tensor *node, int ith, int nth, void *user);
 
 /* Each field is the function of that name, with "ggml_" in front. */
 typedef struct gg_functions {
-    /* The originals of those in hooks.c. */
-    int (*backend_graph_compute_async)(gg_backend *, gg_graph *);
-    int (*backend_sched_graph_compute_async)(gg_scheduler *, gg_graph *);
-    bool (*backend_dev_supports_op)(gg_device *, const gg_tensor *);
-    void (*backend_tensor_set)(gg_tensor *, const void *, size_t, size_t);
-    void (*backend_tensor_get)(const gg_tensor *, void *, size_t, size_t);
-    void (*backend_buffer_free)(gg_buffer *);
-
     gg_device *(*backend_get_device)(gg_backend *);
     int (*backend_dev_type)(gg_device *);
+    bool (*backend_dev_offload_op)(gg_device *, const gg_tensor *);
+    bool (*backend_dev_supports_op)(gg_device *, const gg_tensor *);
     const char *(*backend_buffer_name)(gg_buffer *);
     size_t (*backend_buffer_get_size)(gg_buffer *);
     int (*backend_buffer_get_usage)(gg_buffer *);
     bool (*backend_buffer_is_host)(gg_buffer *);
-    int (*graph_n_nodes)(gg_graph *);
-    gg_tensor **(*graph_nodes)(gg_graph *);
+    int (*backend_sched_get_n_backends)(gg_scheduler *);
+    gg_backend *(*backend_sched_get_backend)(gg_scheduler *, int);
+    gg_backend *(*backend_sched_get_tensor_backend)(gg_scheduler *, const gg_tensor *);
     const char *(*op_name)(int32_t);
     const char *(*op_desc)(const gg_tensor *);
     const char *(*type_name)(int32_t);
@@ -100,6 +105,8 @@ typedef struct gg_functions {
     const char *(*get_name)(const gg_tensor *);
     void (*set_output)(gg_tensor *);
     gg_graph *(*new_graph_custom)(gg_arena *, size_t, bool);
+    void (*build_forward_expand)(gg_graph *, gg_tensor *);
+    gg_tensor **(*graph_nodes)(gg_graph *);
     gg_backend *(*backend_dev_init)(gg_device *, const char *);
     void (*backend_free)(gg_backend *);
     int (*backend_graph_compute)(gg_backend *, gg_graph *);

@@ -1,19 +1,35 @@
 /* Decides whether a ggml can be served. Until it has passed, every call is handed on untouched. */
 #include <dlfcn.h>
-#include <link.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "llama/graph/step.h"
+#include "llama/host/graphs.h"
+#include "llama/host/hidden.h"
 
-#define STOCK ", so llama.cpp runs without moeops"
-
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local bool checking;
 static _Thread_local int reached;
 
 void note_reached(int hook) {
     reached |= hook;
+}
+
+enum {
+    ARENA_BYTES = 8192
+};
+
+/* The graph's pointers are followed only if they lead into its arena. */
+static bool has_our_graphs(const host *h, gg_arena *arena, gg_tensor *last) {
+    gg_graph *g = h->gg.new_graph_custom(arena, 4, false);
+    h->gg.build_forward_expand(g, last);
+    const void *const arrays[] = {g->readers, g->used, g->tensors};
+    bool same =
+        g->capacity == 4 && g->node_count == 2 && g->nodes == h->gg.graph_nodes(g) && g->slots < 64;
+    for (int i = 0; i < 3; i++)
+        same &= (uintptr_t)arrays[i] - (uintptr_t)g < ARENA_BYTES / 4;
+    return same && readers_of(g, last) == 0 && readers_of(g, last->src[0]) == 1;
 }
 
 /* Also makes the two nodes that stand in for ggml's own. */
@@ -37,40 +53,23 @@ static bool has_our_layout(host *h, gg_arena *arena) {
     h->custom = *custom;
     h->none = *leaf;
     h->none.data = h->custom.src[0] = NULL;
-    return same;
+    return same && has_our_graphs(h, arena, custom);
 }
 
-/* A build with clang, -Bsymbolic or -fno-semantic-interposition calls itself directly. It would
- * hand us its weights to pack, and then compute without us. */
-static bool calls_the_hooks(const host *h, gg_arena *arena, gg_device *cpu) {
-    gg_backend *backend = h->gg.backend_dev_init(cpu, NULL);
-    if (!backend)
-        return false;
-    reached = 0;
-    h->gg.backend_supports_op(backend, &h->none);
-    h->gg.backend_graph_compute(backend, h->gg.new_graph_custom(arena, 1, false));
-    h->gg.backend_free(backend);
-    return reached == (REACHED_COMPUTE | REACHED_SUPPORTS);
-}
-
-static bool understands(host *h, gg_device *cpu) {
+static bool understands(host *h) {
     enum {
         OBJECT_BYTES = 32
     }; /* what an arena adds to each tensor */
-    _Alignas(64) char memory[8192];
+    _Alignas(64) char memory[ARENA_BYTES] = {0};
     gg_arena *arena = NULL;
     if (h->gg.tensor_overhead() == sizeof(gg_tensor) + OBJECT_BYTES)
         arena = h->gg.init((gg_arena_options){sizeof memory, memory, false});
-    const char *fault = NULL;
-    if (!arena || !has_our_layout(h, arena))
-        fault = "lays its tensors out in a way that we do not know";
-    else if (!calls_the_hooks(h, arena, cpu))
-        fault = "was built to call itself directly (by clang, or with -Bsymbolic)";
+    const bool same = arena && has_our_layout(h, arena);
     if (arena)
         h->gg.free(arena);
-    if (fault)
-        say("this ggml %s" STOCK, fault);
-    return !fault;
+    if (!same)
+        say("this ggml lays its tensors out in a way that we do not know" STOCK);
+    return same;
 }
 
 /* ggml has vector code for more CPUs than we do. */
@@ -95,56 +94,53 @@ static bool is_set(const char *variable) {
 /* Its first versions laid out the state, and shared out the heads, in other ways. */
 static bool has_our_delta_rule(const host *h) {
     const char *(*version)(void) = (const char *(*)(void))dlsym(h->library, "ggml_version");
-    return version && strverscmp(version(), "0.12") >= 0;
+    const char *text = version ? version() : NULL; /* Ollama's gives NULL. */
+    return text && strverscmp(text, "0.12") >= 0;
 }
 
-static void check(host *h, gg_device *cpu) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+bool serves(host *h) {
+    if (checking)
+        return false;
+    if (h->verdict != UNCHECKED)
+        return is_served(h);
     pthread_mutex_lock(&lock);
     checking = true;
     if (h->verdict == UNCHECKED) {
         h->experts_only = is_set("MOEOPS_LLAMA_EXPERTS_ONLY");
         h->in_place = is_set("MOEOPS_LLAMA_IN_PLACE");
-        h->has_our_delta_rule = has_our_delta_rule(h);
         if (h->missing)
             say("this ggml has no %s" STOCK, h->missing);
-        h->verdict = !h->missing && has_fast_kernels() && understands(h, cpu) ? SERVED : REFUSED;
+        else
+            h->has_our_delta_rule = has_our_delta_rule(h);
+        h->verdict = !h->missing && has_fast_kernels() && understands(h) ? SERVED : REFUSED;
     }
     checking = false;
     pthread_mutex_unlock(&lock);
-}
-
-bool serves(host *h, gg_device *device) {
-    if (checking || (!h->missing && (!device || h->gg.backend_dev_type(device) != GG_DEVICE_CPU)))
-        return false;
-    if (h->verdict == UNCHECKED)
-        check(h, device);
     return is_served(h);
 }
 
-bool serves_backend(host *h, gg_backend *backend) {
-    return serves(h, h->missing ? NULL : h->gg.backend_get_device(backend));
-}
-
-/* The first object is the program. Only ggml's scheduler reads this environment variable. */
-static int holds_ggml(struct dl_phdr_info *program, size_t size, void *found) {
-    static const char mark[] = "GGML_SCHED_DEBUG";
-    (void)size;
-    for (int i = 0; i < program->dlpi_phnum; i++) {
-        const ElfW(Phdr) *segment = &program->dlpi_phdr[i];
-        const void *start = (const void *)(program->dlpi_addr + segment->p_vaddr); // NOLINT
-        if (segment->p_type == PT_LOAD && (segment->p_flags & (PF_R | PF_W)) == PF_R &&
-            memmem(start, segment->p_filesz, mark, sizeof mark))
-            *(bool *)found = true;
+/* A build with -Bsymbolic calls itself directly, and one by clang does within each file. */
+void try_hooks(host *h, gg_backend *cpu) {
+    _Alignas(64) char memory[ARENA_BYTES];
+    gg_arena *arena = cpu ? h->gg.init((gg_arena_options){sizeof memory, memory, false}) : NULL;
+    checking = true;
+    reached = HOOKS_TRIED;
+    if (arena && !program_holds_ggml())
+        h->gg.backend_supports_op(cpu, &h->none);
+    if (arena) {
+        h->gg.backend_graph_compute(cpu, h->gg.new_graph_custom(arena, 1, false));
+        h->gg.free(arena);
     }
-    return 1;
-}
-
-/* Such a program never calls a hook, so nothing else would tell its user. */
-__attribute__((constructor)) static void notice_static_ggml(void) {
-    bool found = false;
-    dl_iterate_phdr(holds_ggml, &found);
-    if (found)
-        say("this program's ggml is linked statically" STOCK
-            "; build it with -DBUILD_SHARED_LIBS=ON");
+    if (cpu)
+        h->gg.backend_free(cpu);
+    checking = false;
+    pthread_mutex_lock(&lock);
+    if (h->reached == 0 && !(reached & REACHED_COMPUTE)) {
+        say("this ggml was built to call itself directly" STOCK
+            "; build it without -Bsymbolic or LTO");
+        h->verdict = REFUSED;
+    }
+    if (h->reached == 0)
+        h->reached = reached;
+    pthread_mutex_unlock(&lock);
 }

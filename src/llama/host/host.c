@@ -18,20 +18,17 @@ static const struct {
     const char *name;
     size_t offset;
 } functions[] = {
-    FUNCTION(backend_graph_compute_async),
-    FUNCTION(backend_sched_graph_compute_async),
-    FUNCTION(backend_dev_supports_op),
-    FUNCTION(backend_tensor_set),
-    FUNCTION(backend_tensor_get),
-    FUNCTION(backend_buffer_free),
     FUNCTION(backend_get_device),
     FUNCTION(backend_dev_type),
+    FUNCTION(backend_dev_offload_op),
+    FUNCTION(backend_dev_supports_op),
     FUNCTION(backend_buffer_name),
     FUNCTION(backend_buffer_get_size),
     FUNCTION(backend_buffer_get_usage),
     FUNCTION(backend_buffer_is_host),
-    FUNCTION(graph_n_nodes),
-    FUNCTION(graph_nodes),
+    FUNCTION(backend_sched_get_n_backends),
+    FUNCTION(backend_sched_get_backend),
+    FUNCTION(backend_sched_get_tensor_backend),
     FUNCTION(op_name),
     FUNCTION(op_desc),
     FUNCTION(type_name),
@@ -48,6 +45,8 @@ static const struct {
     FUNCTION(get_name),
     FUNCTION(set_output),
     FUNCTION(new_graph_custom),
+    FUNCTION(build_forward_expand),
+    FUNCTION(graph_nodes),
     FUNCTION(backend_dev_init),
     FUNCTION(backend_free),
     FUNCTION(backend_graph_compute),
@@ -56,8 +55,11 @@ static const struct {
 _Static_assert(sizeof functions / sizeof *functions == sizeof(gg_functions) / sizeof(void *),
                "a function is not listed");
 
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static host *hosts;
+
 void say(const char *format, ...) {
-    char line[512];
+    char line[640];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
@@ -65,41 +67,47 @@ void say(const char *format, ...) {
     fprintf(stderr, "moeops: %s\n", line);
 }
 
-void *open_library_at(const void *address) {
+/* It is never closed, so no other library can take an address that we keep. */
+static void *open_library_at(const void *address) {
     Dl_info info;
     return address && dladdr(address, &info) ? dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD)
                                              : NULL;
 }
 
-static int find_by_name(struct dl_phdr_info *object, size_t size, void *address) {
+static int find_by_name(struct dl_phdr_info *object, size_t size, void *name_then_address) {
     (void)size;
-    bool found = strstr(object->dlpi_name, "libggml-base");
+    const void **both = name_then_address;
+    const bool found = strstr(object->dlpi_name, both[0]);
     if (found)
-        *(const void **)address = object->dlpi_phdr;
+        both[1] = object->dlpi_phdr;
     return found;
 }
 
-/* After a tail call, the caller may be code that links no ggml, such as libffi. */
-static void *open_ggml(void *caller) {
-    void *own = open_library_at(caller);
-    const void *address = own ? dlsym(own, LANDMARK) : NULL;
-    if (!address)
-        address = dlsym(RTLD_DEFAULT, LANDMARK);
-    if (!address)
-        dl_iterate_phdr(find_by_name, &address);
-    return open_library_at(address);
+static void *find_in(void *library, const char *name) {
+    return library ? dlsym(library, name) : NULL;
+}
+
+/* After a tail call, the caller may be our own code, or code that links no ggml, such as libffi. */
+static void *find_function(void *caller, const char *name) {
+    static const char *const libraries[] = {"libggml-base", "libggml-cpu"};
+    void *address = find_in(open_library_at(caller), name);
+    if (!address || open_library_at(address) == open_library_at(libraries))
+        address = dlsym(RTLD_NEXT, name);
+    for (int i = 0; !address && i < 2; i++) {
+        const void *both[] = {libraries[i], NULL};
+        dl_iterate_phdr(find_by_name, both);
+        address = find_in(open_library_at(both[1]), name);
+    }
+    return address;
 }
 
 static host *create(void *library) {
-    host *h = library ? calloc(1, sizeof *h) : NULL;
-    if (!h) {
-        /* The call cannot even be passed on. */
-        say("cannot find the ggml that this program calls; run it without moeops-llama");
-        exit(EXIT_FAILURE);
-    }
+    host *h = calloc(1, sizeof *h);
+    if (!h)
+        return NULL;
     h->library = library;
     for (size_t i = 0; i < sizeof functions / sizeof *functions; i++) {
-        void *address = dlsym(library, functions[i].name);
+        void *address = find_in(library, functions[i].name);
         memcpy((char *)&h->gg + functions[i].offset, &address, sizeof address);
         if (!address && !h->missing)
             h->missing = functions[i].name;
@@ -107,38 +115,51 @@ static host *create(void *library) {
     return h;
 }
 
-/* Takes `fresh`, and returns the one host of its library. */
-static host *enlist(host *fresh) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static host *hosts;
+/* The one host of that library. The loader is not called under our lock. */
+static host *host_in(void *library) {
+    static host without_memory = {.verdict = REFUSED};
+    host *fresh = create(library);
     pthread_mutex_lock(&lock);
     host *h = hosts;
-    while (h && h->library != fresh->library)
+    while (h && h->library != library)
         h = h->next;
-    if (h) {
+    if (h || !fresh) {
         free(fresh);
     } else {
         fresh->next = hosts;
         h = hosts = fresh;
     }
     pthread_mutex_unlock(&lock);
-    return h;
+    return h ? h : &without_memory;
 }
 
-host *host_of(void *caller) {
+bool has_met_a_host(void) {
+    pthread_mutex_lock(&lock);
+    const bool met = hosts;
+    pthread_mutex_unlock(&lock);
+    return met;
+}
+
+call_site site_of(void *caller, const char *hook) {
     enum {
-        SITES = 256
+        SITES = 128
     };
     static _Thread_local struct {
         void *caller;
-        host *host;
+        const char *hook;
+        call_site site;
     } seen[SITES];
     size_t i = 0;
-    while (i < SITES - 1 && seen[i].caller && seen[i].caller != caller)
+    while (i < SITES - 1 && seen[i].hook && (seen[i].caller != caller || seen[i].hook != hook))
         i++;
-    if (seen[i].caller != caller || !seen[i].host) {
-        seen[i].host = enlist(create(open_ggml(caller)));
+    if (seen[i].caller != caller || seen[i].hook != hook) {
+        void *original = find_function(caller, hook);
+        void *library = open_library_at(find_function(original ? original : caller, LANDMARK));
+        seen[i].site = (call_site){host_in(library), original, open_library_at(original)};
         seen[i].caller = caller;
+        seen[i].hook = hook;
+        if (!original)
+            say("cannot find the %s that this program calls; run it without moeops-llama", hook);
     }
-    return seen[i].host;
+    return seen[i].site;
 }

@@ -25,6 +25,7 @@ typedef struct host {
 
     /* check.c sets the verdict last. */
     _Atomic verdict verdict;
+    _Atomic int reached; /* 0 until try_hooks */
     bool experts_only, in_place, has_our_delta_rule;
     gg_tensor custom; /* a node that calls run_step on all threads */
     gg_tensor none;   /* a node that does nothing */
@@ -33,26 +34,45 @@ typedef struct host {
     _Atomic int32_t ops[MAX_NUMBERS], types[MAX_NUMBERS];
 } host;
 
-/* The ggml that the code at this address was linked with. Never NULL. */
-host *host_of(void *caller);
+/* Where a hook is called from. */
+typedef struct call_site {
+    host *host; /* never NULL */
+    void *original,
+        *library; /* the function that the caller meant, or NULL; and a handle for dlsym */
+} call_site;
 
-/* For dlsym, or NULL. It is never closed, so no other library can take an address that we keep. */
-void *open_library_at(const void *address);
+call_site site_of(void *caller, const char *hook);
+bool has_met_a_host(void);
 
 static inline bool is_served(const host *h) {
     return h->verdict == SERVED;
 }
 
-/* Whether this is the CPU of a ggml that we understand. The first refusal says why. */
-bool serves(host *h, gg_device *device);
-bool serves_backend(host *h, gg_backend *backend);
+/* Whether this is a ggml that we understand. The first refusal says why. */
+bool serves(host *h);
 
 /* The hooks through which ggml must call itself say that they were reached. */
 enum {
     REACHED_COMPUTE = 1,
-    REACHED_SUPPORTS = 2
+    REACHED_SUPPORTS = 2,
+    HOOKS_TRIED = 4
 };
 void note_reached(int hook);
+
+/* Sets `reached`, and refuses a ggml that computes without us. It frees the backend. */
+void try_hooks(host *h, gg_backend *cpu);
+
+/* Whether weights reach us as they load, and the scheduler's questions about them do too. */
+static inline bool packs(const host *h) {
+    return is_served(h) && h->reached == (HOOKS_TRIED | REACHED_COMPUTE | REACHED_SUPPORTS);
+}
+
+static inline bool is_gpu(const host *h, gg_device *device) {
+    return device && h->gg.backend_dev_type(device) != GG_DEVICE_CPU &&
+           h->gg.backend_dev_type(device) != GG_DEVICE_ACCELERATOR;
+}
+
+#define STOCK ", so llama.cpp runs without moeops"
 
 /* One line on stderr. */
 __attribute__((format(printf, 1, 2))) void say(const char *format, ...);

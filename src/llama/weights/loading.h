@@ -4,11 +4,16 @@
 
 #include "llama/host/host.h"
 
-/* These two take a claimed weight. `caller` is an address in the library that asks. */
+/* Takes a weight in a buffer. */
 bool is_buffer_probe(const host *h, const gg_tensor *weight);
-bool wants_to_pack(host *h, gg_device *cpu, const gg_tensor *node, void *caller);
 
-/* This thread's next offer is the first of another model. */
+/* Takes a probe of a claimed weight. */
+bool wants_to_pack(host *h, gg_device *cpu, const gg_tensor *node);
+
+/* Takes any question to a device other than the CPU. */
+void note_device(const host *h, gg_device *device, const gg_tensor *node);
+
+/* This thread's next probe is the first of another model. */
 void end_loading(void);
 
 #endif

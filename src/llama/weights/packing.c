@@ -46,12 +46,18 @@ static void run_on_new_threads(void *count, moe_task_fn run, void *job, int64_t 
         pthread_join(threads[--started], NULL);
 }
 
-static moe_status create_context(int32_t *threads, moe_context **ctx) {
+/* One context serves all packing, and is kept. So unpacking, which allocates nothing, cannot fail.
+ */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static moe_context *ctx;
+
+static void create_context(void) {
+    static int32_t threads;
     cpu_set_t allowed;
     int count = sched_getaffinity(0, sizeof allowed, &allowed) ? MAX_THREADS : CPU_COUNT(&allowed);
-    *threads = count < MAX_THREADS ? count : MAX_THREADS;
-    moe_context_options options = {*threads, .parallel_for = run_on_new_threads, .pool = threads};
-    return moe_context_create(&options, ctx);
+    threads = count < MAX_THREADS ? count : MAX_THREADS;
+    moe_context_options options = {threads, .parallel_for = run_on_new_threads, .pool = &threads};
+    moe_context_create(&options, &ctx);
 }
 
 static size_t whole_pages(size_t bytes) {
@@ -81,29 +87,24 @@ void free_packed(const void *memory, size_t bytes) {
 }
 
 void *pack_weight(moe_weight weight, size_t *bytes) {
-    int32_t threads;
-    moe_context *ctx;
-    if (create_context(&threads, &ctx))
-        return NULL;
-    unsigned char *memory = moe_pack_bytes(ctx, &weight, bytes) ? NULL : allocate(*bytes);
+    pthread_mutex_lock(&lock);
+    if (!ctx)
+        create_context();
+    unsigned char *memory = !ctx || moe_pack_bytes(ctx, &weight, bytes) ? NULL : allocate(*bytes);
     if (memory &&
         moe_pack(ctx, &(moe_pack_args){weight, MOE_TENSOR(memory, (int64_t)*bytes), NULL})) {
         free_packed(memory, *bytes);
         memory = NULL;
     }
-    moe_context_destroy(ctx);
+    pthread_mutex_unlock(&lock);
     return memory;
 }
 
 void unpack_weight(moe_weight packed, moe_weight plain) {
-    int32_t threads;
-    moe_context *ctx;
-    if (create_context(&threads, &ctx) || moe_unpack(ctx, &(moe_unpack_args){packed, plain})) {
-        /* Only for want of a few bytes, where ggml aborts too. Its caller takes no status. */
+    pthread_mutex_lock(&lock);
+    if (moe_unpack(ctx, &(moe_unpack_args){packed, plain}))
         say("cannot give a weight back to ggml: %s", moe_last_error(ctx));
-        abort();
-    }
-    moe_context_destroy(ctx);
+    pthread_mutex_unlock(&lock);
 }
 
 /* Only a shared mapping keeps its contents through MADV_DONTNEED. */

@@ -35,15 +35,31 @@ static matrices in_place(host *h, const gg_tensor *t, const void *data) {
 
 bool is_claimed(host *h, const gg_tensor *t) {
     t = root_of(t);
-    return type_of(h, t).dtype == MOE_U8 && t->buffer && t->ne[3] == 1 && !is_empty(t) &&
-           (t->ne[2] > 1 || !h->experts_only) &&
+    return packs(h) && type_of(h, t).dtype == MOE_U8 && t->buffer && t->ne[3] == 1 &&
+           !is_empty(t) && (t->ne[2] > 1 || !h->experts_only) &&
            strcmp(h->gg.backend_buffer_name(t->buffer), "CPU_REPACK") == 0 &&
            h->gg.is_contiguous(t);
 }
 
-bool is_weight(const host *h, const gg_tensor *t) {
-    gg_buffer *buffer = root_of(t)->buffer;
-    return buffer && h->gg.backend_buffer_get_usage(buffer) == GG_USAGE_WEIGHTS;
+/* An RPC server is not told which buffers hold weights. There a cache is in such a buffer too, but
+ * it is read through views. Weights that are not ours are read in place, so they may be rewritten.
+ */
+bool is_weight(host *h, const gg_tensor *t) {
+    const gg_tensor *root = root_of(t);
+    const int usage = root->buffer ? h->gg.backend_buffer_get_usage(root->buffer) : -1;
+    const bool whole = t == root || (op_of(h, t) == OP_RESHAPE && t->src[0] == root);
+    return usage == GG_USAGE_WEIGHTS ||
+           (usage == GG_USAGE_ANY && whole && op_of(h, root) == OP_NONE &&
+            !(root->flags & GG_FLAG_INPUT));
+}
+
+bool is_for_amx(const host *h, const gg_tensor *t) {
+    return root_of(t)->buffer && strcmp(h->gg.backend_buffer_name(root_of(t)->buffer), "AMX") == 0;
+}
+
+bool is_on_host(host *h, const gg_tensor *t) {
+    return is_ours(h, t) || (is_weight(h, t) && h->gg.backend_buffer_is_host(root_of(t)->buffer) &&
+                             !is_for_amx(h, t));
 }
 
 bool find_weight(host *h, const gg_tensor *t, matrices *found) {
@@ -55,7 +71,7 @@ bool find_weight(host *h, const gg_tensor *t, matrices *found) {
         pthread_mutex_unlock(&packed.lock);
         if (e)
             return true;
-    } else if (!is_weight(h, t) || !h->gg.backend_buffer_is_host(root_of(t)->buffer)) {
+    } else if (!is_on_host(h, t)) {
         return false;
     }
     if (type_of(h, t).dtype == MOE_NONE || t->ne[3] != 1 || !h->gg.is_contiguous(t))

@@ -28,7 +28,11 @@ static inline bool is_ours(host *h, const gg_tensor *t) {
 }
 
 /* Whether the tensor belongs to a model, and not to a graph or a cache. */
-bool is_weight(const host *h, const gg_tensor *t);
+bool is_weight(host *h, const gg_tensor *t);
+
+/* Whether it is a weight in memory that we can read. */
+bool is_on_host(host *h, const gg_tensor *t);
+bool is_for_amx(const host *h, const gg_tensor *t);
 
 /* False if the library cannot read the weight. A view must have been through restore_weight. */
 bool find_weight(host *h, const gg_tensor *t, matrices *found);

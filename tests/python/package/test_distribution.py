@@ -29,6 +29,13 @@ def test_the_wheel_holds_only_the_package_and_the_plugin():
     folders = {"moeops", f"moeops-{moeops.__version__}.dist-info"}
     outside = {file.name for file in files if file.parts[0] not in folders}
     assert outside == {"moeops", "moeops-llama", "libggml-moeops.so"}
+    # Beside each other, they are found under any scheme, such as that of pip's --target.
+    assert (
+        len(
+            {file.parent for file in files if file.name in outside and file.parts[0] not in folders}
+        )
+        == 1
+    )
     others = {file.name for file in files if file.parts[0] == "moeops" and ".py" not in file.name}
     assert others == {"py.typed", "_native.abi3.so"}
     assert not Path(moeops.__file__).is_relative_to(ROOT / "python")
