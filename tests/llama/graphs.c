@@ -152,12 +152,38 @@ static tensor *a_slot_is_repeated(scene *s) {
     return ggml_add(s->arena, first_two, first_two->src[1]);
 }
 
+static tensor *layers_cross(scene *s) {
+    tensor *first = add_experts(s, ggml_swiglu_split), *inner = s->inner;
+    tensor *second = add_experts(s, ggml_reglu_split);
+    s->inner = inner;
+    ggml_build_forward_expand(s->graph, first->src[0]);
+    ggml_build_forward_expand(s->graph, second->src[0]);
+    return ggml_sub(s->arena, add_sum(s, first, TOP_K), add_sum(s, second, TOP_K));
+}
+
+/* As on an RPC server, where the scheduler's copy of a bias passes for a weight. */
+static tensor *the_result_lies_on_a_bias(scene *s) {
+    static _Alignas(64) float memory[TOKENS * HIDDEN];
+    static ggml_backend_buffer_t buffer;
+    tensor *bias = random_tensor(s, GGML_TYPE_F32, HIDDEN, EXPERTS, 1, 1);
+    bias->data = memcpy(memory, bias->data, ggml_nbytes(bias));
+    bias->buffer = buffer =
+        buffer ? buffer : ggml_backend_cpu_buffer_from_ptr(memory, sizeof memory);
+    tensor *slots = add_experts(s, ggml_swiglu_split);
+    slots->src[0] = ggml_add_id(s->arena, slots->src[0], bias, s->ids);
+    tensor *result = add_sum(s, slots, TOP_K);
+    result->data = memory;
+    return ggml_dup(s->arena, result);
+}
+
 static void what_fusing_would_change_is_not_fused(void **state) {
     (void)state;
     expect(inner_is_read, false);
     expect(inner_is_an_output, false);
     expect(x_is_overwritten_midway, false);
     expect(a_slot_is_repeated, false);
+    expect(layers_cross, false);
+    expect(the_result_lies_on_a_bias, false);
 }
 
 static tensor *uneven_rows(scene *s) {
@@ -176,11 +202,21 @@ static tensor *view_of_a_weight(scene *s) {
     return ggml_mul_mat(s->arena, one, plain(s));
 }
 
+/* ggml plans less memory for its repacked kernel than its plain one needs. */
+static tensor *view_with_gaps(scene *s) {
+    tensor *gate = s->w->gate;
+    tensor *half =
+        ggml_view_3d(s->arena, gate, HIDDEN, WIDTH / 2, EXPERTS, gate->nb[1], gate->nb[2], 0);
+    ggml_backend_view_init(half);
+    return ggml_mul_mat_id(s->arena, half, s->x, s->ids);
+}
+
 static void weights_serve_any_op(void **state) {
     (void)state;
     expect(uneven_rows, false);
     expect(rows_of_a_weight, false);
     expect(view_of_a_weight, true);
+    expect(view_with_gaps, false);
 }
 
 static void packed_weights_can_be_read_and_written(void **state) {

@@ -60,7 +60,7 @@ def test_a_gpu_that_the_model_does_not_use_changes_nothing(logits, model):
 
 def test_a_model_on_the_gpu_is_left_there(logits, model):
     found, [line] = run(LAUNCHER, logits, model("qwen3"), **GPU)
-    assert line.endswith(
-        "4 on another device; we run only what is on the CPU: see --cpu-moe and --n-cpu-moe"
+    assert (
+        "4 on another device; we run only what is on this CPU: beside a GPU see --cpu-moe" in line
     )
     assert errors(found, run(logits, model("qwen3"), **GPU)[0]).max() == 0

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -52,3 +53,12 @@ def test_both_engines(model, tmp_path, name, engine):
     assert len(prompts) >= 3
     found, wanted = (np.array([each[prompt] for prompt in prompts]) for each in (found, wanted))
     assert 0 < np.abs(found - wanted).max() < 0.1 * np.ptp(wanted)
+
+
+def test_an_ollama_without_backends_is_noticed(tmp_path):
+    ollama = shutil.which("ollama", path=Path(os.environ["MOEOPS_OLLAMA_PREFIX"], "bin"))
+    runner = [LAUNCHER, ollama, "runner", "--help"]
+    [line] = run(*runner, OLLAMA_LIBRARY_PATH=f"{tmp_path}:{tmp_path}/cuda")[1]
+    assert "this Ollama has no libggml-cpu" in line
+    (tmp_path / "libggml-cpu-x64.so").touch()
+    assert not run(*runner, OLLAMA_LIBRARY_PATH=f"{tmp_path}/cuda:{tmp_path}")[1]

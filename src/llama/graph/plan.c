@@ -51,25 +51,34 @@ static void put_back(plan *p) {
 }
 
 /* Only a whole weight in one of our projections can stay packed. */
-static void restore_what_ggml_reads(host *h, const gg_tensor *node) {
-    if (is_idle(h, node) || is_empty(node))
-        return;
-    for (int i = 0; i < GG_SOURCES; i++) {
-        gg_tensor *source = node->src[i];
-        if (source && is_ours(h, source) && (i > 0 || source->viewed || !match_projection(h, node)))
-            restore_weight(h, source);
+bool restore_what_ggml_reads(host *h, const gg_graph *part) {
+    bool changes_plan = false;
+    for (int n = 0; packs(h) && n < part->node_count; n++) {
+        const gg_tensor *node = part->nodes[n];
+        if (is_idle(h, node) || is_empty(node))
+            continue;
+        for (int i = 0; i < GG_SOURCES; i++) {
+            gg_tensor *source = node->src[i];
+            if (source && is_ours(h, source) &&
+                (i > 0 || source->viewed || !match_projection(h, node))) {
+                changes_plan |= source->extra != NULL;
+                restore_weight(h, source);
+            }
+        }
     }
+    return changes_plan;
 }
 
+/* On an RPC server, rows are also taken from copies that pass for weights. */
 static void note_model(host *h, tally *t, const gg_tensor *node) {
-    if (t->model)
+    const op kind = t->model ? OP_NONE : op_of(h, node);
+    if ((kind != OP_GET_ROWS && kind != OP_MUL_MAT && kind != OP_MUL_MAT_ID) ||
+        !is_weight(h, node->src[0]))
         return;
-    const op kind = op_of(h, node);
-    if ((kind == OP_GET_ROWS || kind == OP_MUL_MAT || kind == OP_MUL_MAT_ID) &&
-        is_weight(h, node->src[0])) {
-        t->model = root_of(node->src[0])->buffer;
-        t->embeds = kind == OP_GET_ROWS;
-    }
+    gg_buffer *buffer = root_of(node->src[0])->buffer;
+    t->embeds = kind == OP_GET_ROWS && h->gg.backend_buffer_get_usage(buffer) == GG_USAGE_WEIGHTS;
+    if (t->embeds || kind != OP_GET_ROWS)
+        t->model = buffer;
 }
 
 static void take_node(plan *p, int index) {
@@ -102,7 +111,6 @@ int compute_part(host *h, tally *counts, gg_graph *part, int (*compute)(gg_graph
     counts->backend = moe_context_backend(p->resources.ctx);
     for (int i = 0; i < count; i++) {
         p->originals[i] = p->nodes[i];
-        restore_what_ggml_reads(h, p->nodes[i]);
         note_model(h, counts, p->nodes[i]);
     }
 

@@ -5,6 +5,9 @@
 #include "llama/graph/report.h"
 #include "llama/host/graphs.h"
 
+/* Comes first. True if ggml has planned for a kernel that it will now not run. */
+bool restore_what_ggml_reads(host *h, const gg_graph *part);
+
 /* Returns the status of `compute`, which is ggml's, and leaves the graph as it was. */
 int compute_part(host *h, tally *counts, gg_graph *part, int (*compute)(gg_graph *, gg_cpu_plan *),
                  gg_cpu_plan *cpu_plan);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "llama/host/graphs.h"
+#include "llama/host/hidden.h"
 #include "llama/weights/table.h"
 
 enum {
@@ -44,7 +45,7 @@ void count_weight(tally *t, const matrices *weight) {
 
 /* How many lines came before this one; -1 if it is no news. */
 static int enlist(const tally *t) {
-    const outcome now = {t->fused, t->seen.count, t->apart.count, t->matrices, t->attention};
+    const outcome now = {t->fused.count, t->seen.count, t->apart.count, t->matrices, t->attention};
     pthread_mutex_lock(&said.lock);
     said_entry *e = (said_entry *)*table_find(&said, t->model);
     if (!e && (e = calloc(1, sizeof *e))) {
@@ -100,7 +101,10 @@ static const char *remedy_for(const host *h, const tally *t, const census *c) {
     if (t->seen.count > 0)
         return "try the model in another type, or with --no-repack";
     if (c->layers.count > 0)
-        return "we run only what is on the CPU: see --cpu-moe and --n-cpu-moe";
+        return program_holds_ggml()
+                   ? "we run only what is on the CPU"
+                   : "we run only what is on this CPU: beside a GPU see --cpu-moe, "
+                     "and with RPC each server's log";
     return h->experts_only ? "this model has no experts, so leave out --experts-only"
                            : "nothing that we can run is on the CPU, so leave out moeops-llama";
 }
@@ -110,13 +114,13 @@ void report(host *h, const gg_graph *graph, const tally *t) {
     if (before < 0)
         return;
     const census all = take_census(h, graph);
-    const int elsewhere = all.layers.count - t->fused - t->seen.count;
-    const bool took = t->fused + t->apart.count + t->matrices + t->attention > 0;
+    const int elsewhere = all.layers.count - t->fused.count - t->seen.count;
+    const bool took = t->fused.count + t->apart.count + t->matrices + t->attention > 0;
     char line[LINE_BYTES] = "";
     if (before > 0 || all.offloaded)
         add(line, "in a batch of %lld, ", (long long)all.tokens);
-    add(line, "fused %d of %d MoE layers and took %d other matrices", t->fused, all.layers.count,
-        t->matrices);
+    add(line, "fused %d of %d MoE layers and took %d other matrices", t->fused.count,
+        all.layers.count, t->matrices);
     if (all.attention > 0 && !h->experts_only)
         add(line, " and attention in %d of %d layers", t->attention, all.attention);
     if (took)

@@ -15,9 +15,10 @@ typedef struct layer_count {
 /* Of the CPU's parts of one graph. */
 typedef struct tally {
     const gg_buffer *model; /* that of the first weight which is read */
-    layer_count seen;       /* on the CPU, and not fused */
-    layer_count apart;      /* of those, the ones whose projections we ran */
-    int fused, matrices, amx_matrices, attention, weights, packed_weights;
+    layer_count fused;
+    layer_count seen;  /* on the CPU, and not fused */
+    layer_count apart; /* of those, the ones whose projections we ran */
+    int matrices, amx_matrices, attention, weights, packed_weights;
     bool embeds;
     char why_apart[64], why_left[64];
     const char *backend;
@@ -29,7 +30,7 @@ void count_weight(tally *t, const matrices *weight);
 
 /* Where we see no scheduler, such a part speaks for its graph. */
 static inline bool is_main_part(const tally *t) {
-    return t->embeds || t->fused + t->seen.count > 0;
+    return t->embeds || t->fused.count + t->seen.count > 0;
 }
 
 /* `graph` is the whole, or any part. Says nothing that it has already said of this model. */

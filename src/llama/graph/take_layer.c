@@ -86,10 +86,23 @@ static extent find_extent(const plan *p, const layer *l, int last) {
             e.first = --left == 0 ? i : -1;
         } else if (!is_idle(p->host, node)) {
             e.interrupted = true;
-            e.tangled = !weighed || e.down >= 0 || op_of(p->host, node) == OP_MUL_MAT_ID;
+            e.tangled = !weighed || e.down >= 0 || op_of(p->host, p->originals[i]) == OP_MUL_MAT_ID;
         }
     }
     return e;
+}
+
+/* On an RPC server, what looks like a weight may be the scheduler's copy, whose memory ggml uses
+ * again once its node has run. */
+static bool weights_last(const plan *p, const layer *l, extent e, int last) {
+    const projection *const all[] = {&l->gate, &l->up, &l->down};
+    for (int i = 0; i < 3; i++) {
+        const gg_tensor *const parts[] = {all[i]->weight, all[i]->scale, all[i]->bias};
+        for (int j = 0; j < 3; j++)
+            if (parts[j] && is_written(p, parts[j], e.interrupted ? e.down : last, last + 1))
+                return false;
+    }
+    return true;
 }
 
 static void put_step(plan *p, int index, step_fn *run, const layer *l, const moe_experts *experts,
@@ -123,6 +136,10 @@ void take_layer(plan *p, int last) {
         keep_apart(p, "their inner values may be used", "");
         return;
     }
+    if (!weights_last(p, &l, e, last)) {
+        keep_apart(p, "their weights are copies that ggml overwrites", "");
+        return;
+    }
     const moe_experts *experts = experts_of(p->host, p->resources.ctx, &l);
     matrices down;
     if (!experts || !find_weight(p->host, l.down.weight, &down)) {
@@ -135,6 +152,6 @@ void take_layer(plan *p, int last) {
     for (int i = e.first; i < last; i++)
         if (is_member(&l, p->nodes[i]))
             skip(p, i);
-    p->tally->fused++;
+    count_layer(&p->tally->fused, l.down.product);
     count_weight(p->tally, &down);
 }

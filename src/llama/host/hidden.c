@@ -1,6 +1,10 @@
 #include "llama/host/hidden.h"
 
+#include <glob.h>
+#include <limits.h>
 #include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "llama/host/host.h"
@@ -24,12 +28,28 @@ static bool holds(const struct dl_phdr_info *object, const char *mark) {
     return false;
 }
 
+/* Ollama tells only its runners. Without a backend there, they use the one that is built in. */
+static bool lacks_cpu_backend(void) {
+    const char *folder = getenv(OLLAMA_MARK);
+    bool lacks = folder;
+    for (char pattern[PATH_MAX]; lacks && folder; folder = strchr(folder, ':')) {
+        folder += *folder == ':';
+        snprintf(pattern, sizeof pattern, "%.*s/libggml-cpu*", (int)strcspn(folder, ":"), folder);
+        glob_t found;
+        lacks = glob(pattern, 0, NULL, &found) != 0;
+        globfree(&found);
+    }
+    return lacks;
+}
+
 /* The first object is the program. */
 static int look_in_program(struct dl_phdr_info *program, size_t size, void *unused) {
     (void)size, (void)unused;
     in_program = holds(program, GGML_MARK);
     if (in_program && !holds(program, OLLAMA_MARK))
         say("this program's ggml is linked statically" REMEDY);
+    else if (in_program && lacks_cpu_backend())
+        say("this Ollama has no libggml-cpu" STOCK "; install it with its lib/ollama folder");
     return 1;
 }
 

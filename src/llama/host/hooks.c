@@ -17,6 +17,22 @@
 /* Of the graph whose parts the scheduler is running. */
 static _Thread_local tally *scheduled;
 
+static gg_backend *new_cpu_backend(call_site site) {
+    gg_backend *(*init)(void) =
+        (gg_backend * (*)(void)) dlsym(site.library, "ggml_backend_cpu_init");
+    return init ? init() : NULL;
+}
+
+/* ggml's plan is opaque, so another backend makes the new one. A view needs this once. */
+static int plan_again(call_site site, gg_graph *graph) {
+    gg_backend *cpu = new_cpu_backend(site);
+    if (!cpu)
+        return GG_ALLOC_FAILED;
+    const int status = site.host->gg.backend_graph_compute(cpu, graph);
+    site.host->gg.backend_free(cpu);
+    return status;
+}
+
 HOOK int ggml_graph_compute(gg_graph *graph, gg_cpu_plan *cpu_plan) {
     const call_site site = SITE();
     note_reached(REACHED_COMPUTE);
@@ -25,6 +41,8 @@ HOOK int ggml_graph_compute(gg_graph *graph, gg_cpu_plan *cpu_plan) {
     if (!serves(site.host))
         return ORIGINAL(site, ggml_graph_compute)(graph, cpu_plan);
     end_loading();
+    if (restore_what_ggml_reads(site.host, graph))
+        return plan_again(site, graph);
     tally own = {0};
     const int status = compute_part(site.host, scheduled ? scheduled : &own, graph,
                                     ORIGINAL(site, ggml_graph_compute), cpu_plan);
@@ -39,11 +57,8 @@ HOOK void *repack_buffer_type(void) __asm__(REPACK_BUFFER_TYPE);
 void *repack_buffer_type(void) {
     const call_site site = site_of(__builtin_return_address(0), REPACK_BUFFER_TYPE);
     host *h = site.host;
-    if (serves(h) && h->reached == 0) {
-        gg_backend *(*cpu_init)(void) =
-            (gg_backend * (*)(void)) dlsym(site.library, "ggml_backend_cpu_init");
-        try_hooks(h, cpu_init ? cpu_init() : NULL);
-    }
+    if (serves(h) && h->reached == 0)
+        try_hooks(h, new_cpu_backend(site));
     return !site.original || (is_served(h) && !packs(h)) ? NULL
                                                          : ORIGINAL(site, repack_buffer_type)();
 }

@@ -75,6 +75,10 @@ static int read_tests(FILE *from, int turn) {
         if (*line != '"' || done == (turn == 0 ? MOST_TESTS : test_count))
             continue;
         row r = split(line, "\",\"");
+        if (!(number(&r, "avg_ts") > 0)) {
+            free(r.text);
+            continue;
+        }
         speeds[done][turns[turn]] += number(&r, "avg_ts");
         if (turn == 0)
             tests[test_count++] = r;
@@ -124,6 +128,8 @@ static void take_turn(char **command, int turn, FILE *log) {
     print_lines(log, "");
     if (WIFEXITED(status) && WEXITSTATUS(status) == NOT_FOUND)
         fail(NOT_FOUND, "--compare", "put llama-bench on PATH, or name it after the model");
+    if (status == 0 && done == 0)
+        fail(EXIT_FAILURE, command[0], "it timed nothing");
     fail(EXIT_FAILURE, command[0],
          turns[turn] ? "it failed with moeops" : "it failed without moeops");
 }
@@ -158,8 +164,15 @@ static void print_table(void) {
     }
 }
 
+/* llama-bench takes '_' for '-' within a name. */
+static bool is_called(const char *option, const char *name) {
+    while (*name && (*option == *name || (*option == '_' && *name == '-')))
+        option++, name++;
+    return *option == *name;
+}
+
 static bool has_option(char **options, const char *brief, const char *name) {
-    while (*options && strcmp(*options, brief) != 0 && strcmp(*options, name) != 0)
+    while (*options && !is_called(*options, brief) && !is_called(*options, name))
         options++;
     return *options;
 }
@@ -185,6 +198,8 @@ int compare(char **arguments) {
         }
     while (*options && count < MOST_ARGUMENTS - 1)
         command[count++] = *options++;
+    char plugin[PATH_MAX];
+    find_plugin(plugin); /* before a long run without it */
     FILE *log = tmpfile();
     if (*options || !log)
         fail(OWN_FAILURE, "--compare", log ? "too many options" : strerror(errno));

@@ -1,6 +1,8 @@
 #ifndef MOE_LLAMA_LAUNCHER_LAUNCHER_H
 #define MOE_LLAMA_LAUNCHER_LAUNCHER_H
 
+#include <limits.h>
+
 #define PLUGIN "libggml-moeops.so"
 
 /* As env(1) has them. */
@@ -11,6 +13,9 @@ enum {
 };
 
 _Noreturn void fail(int status, const char *subject, const char *reason);
+
+/* Fails if there is none. */
+void find_plugin(char path[PATH_MAX]);
 
 /* Becomes the command, with the plug-in preloaded. */
 _Noreturn void run_with_plugin(char **command);

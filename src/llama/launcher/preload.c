@@ -1,7 +1,6 @@
 #include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,7 +15,7 @@ void fail(int status, const char *subject, const char *reason) {
 }
 
 /* It is beside this program in a build and a wheel, or else in the folder of libraries. */
-static void find_plugin(char path[PATH_MAX]) {
+void find_plugin(char path[PATH_MAX]) {
     static const char *const folders[] = {".", INSTALLED_FOLDER};
     char own[PATH_MAX], guess[2 * PATH_MAX];
     if (!realpath("/proc/self/exe", own))
