@@ -10,6 +10,7 @@
 #define MOE_KERNELS_AVX2_DOT_H
 
 #define SHORTEST_RUN 8
+#define UPRIGHT_ROWS 4
 
 typedef vu16 dot_sum;
 

@@ -181,33 +181,34 @@ MOE_INLINE vu16 vu16_load_high_bytes(const void *first, const void *second) {
     return (vu16)_mm256_shuffle_epi8((__m256i)both, order);
 }
 
+MOE_INLINE vu vu_repeat_part(const void *from) {
+    return (vu)_mm256_broadcastsi128_si256(_mm_loadu_si128(from));
+}
+
 MOE_INLINE vu vu8_look_up(const uint8_t table[16], vu indices) {
-    return (vu)_mm256_shuffle_epi8(
-        _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table)), (__m256i)indices);
+    return (vu)_mm256_shuffle_epi8((__m256i)vu_repeat_part(table), (__m256i)indices);
 }
 
 MOE_INLINE vu vu8_look_up_low(const uint8_t table[16], vu bytes) {
     return vu8_look_up(table, bytes);
 }
 
-MOE_INLINE void load_columns(const uint8_t *first, int64_t stride, vu words[4]) {
-    __m256i rows[4];
-    UNROLL
-    for (int i = 0; i < 4; i++)
-        rows[i] = _mm256_loadu2_m128i((const void *)(first + (i + 4) * stride),
-                                      (const void *)(first + i * stride));
-    __m256i low01 = _mm256_unpacklo_epi32(rows[0], rows[1]),
-            high01 = _mm256_unpackhi_epi32(rows[0], rows[1]);
-    __m256i low23 = _mm256_unpacklo_epi32(rows[2], rows[3]),
-            high23 = _mm256_unpackhi_epi32(rows[2], rows[3]);
-    words[0] = (vu)_mm256_unpacklo_epi64(low01, low23);
-    words[1] = (vu)_mm256_unpackhi_epi64(low01, low23);
-    words[2] = (vu)_mm256_unpacklo_epi64(high01, high23);
-    words[3] = (vu)_mm256_unpackhi_epi64(high01, high23);
+MOE_INLINE vu vu_load_parts(const uint8_t *const *rows) {
+    return (vu)_mm256_loadu2_m128i((const void *)rows[4], (const void *)rows[0]);
 }
 
-MOE_INLINE void gather_halves(const uint8_t *first, int64_t stride, uint16_t halves[8]) {
-    _mm_storeu_si128((void *)halves, gather_eight_halves(first, stride));
+MOE_INLINE vu vu_zip_words(vu a, vu b, int half) {
+    return (vu)(half ? _mm256_unpackhi_epi32((__m256i)a, (__m256i)b)
+                     : _mm256_unpacklo_epi32((__m256i)a, (__m256i)b));
+}
+
+MOE_INLINE vu vu_zip_pairs(vu a, vu b, int half) {
+    return (vu)(half ? _mm256_unpackhi_epi64((__m256i)a, (__m256i)b)
+                     : _mm256_unpacklo_epi64((__m256i)a, (__m256i)b));
+}
+
+MOE_INLINE void gather_halves(const uint8_t *const rows[8], uint16_t halves[8]) {
+    _mm_storeu_si128((void *)halves, gather_eight_halves(rows));
 }
 
 MOE_INLINE void vf_store_sums(float *to, const vf v[4]) {

@@ -155,40 +155,38 @@ MOE_INLINE vu16 vu16_load_high_bytes(const void *first, const void *second) {
         low, 0x8888888888888888, _mm512_broadcast_i32x4(_mm_loadu_si128(second)), (__m512i)order);
 }
 
+MOE_INLINE vu vu_repeat_part(const void *from) {
+    return (vu)_mm512_broadcast_i32x4(_mm_loadu_si128(from));
+}
+
 MOE_INLINE vu vu8_look_up(const uint8_t table[16], vu indices) {
-    return (vu)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table)),
-                                   (__m512i)indices);
+    return (vu)_mm512_shuffle_epi8((__m512i)vu_repeat_part(table), (__m512i)indices);
 }
 
 MOE_INLINE vu vu8_look_up_low(const uint8_t table[16], vu bytes) {
     return vu8_look_up(table, bytes);
 }
 
-MOE_INLINE void load_columns(const uint8_t *first, int64_t stride, vu words[4]) {
-    __m512i rows[4];
-    UNROLL
-    for (int i = 0; i < 4; i++) {
-        const uint8_t *row = first + i * stride;
-        rows[i] = _mm512_castsi128_si512(_mm_loadu_si128((const void *)row));
-        rows[i] = _mm512_inserti32x4(rows[i], _mm_loadu_si128((const void *)(row + 4 * stride)), 1);
-        rows[i] = _mm512_inserti32x4(rows[i], _mm_loadu_si128((const void *)(row + 8 * stride)), 2);
-        rows[i] =
-            _mm512_inserti32x4(rows[i], _mm_loadu_si128((const void *)(row + 12 * stride)), 3);
-    }
-    __m512i low01 = _mm512_unpacklo_epi32(rows[0], rows[1]),
-            high01 = _mm512_unpackhi_epi32(rows[0], rows[1]);
-    __m512i low23 = _mm512_unpacklo_epi32(rows[2], rows[3]),
-            high23 = _mm512_unpackhi_epi32(rows[2], rows[3]);
-    words[0] = (vu)_mm512_unpacklo_epi64(low01, low23);
-    words[1] = (vu)_mm512_unpackhi_epi64(low01, low23);
-    words[2] = (vu)_mm512_unpacklo_epi64(high01, high23);
-    words[3] = (vu)_mm512_unpackhi_epi64(high01, high23);
+MOE_INLINE vu vu_load_parts(const uint8_t *const *rows) {
+    __m512i v = _mm512_castsi128_si512(_mm_loadu_si128((const void *)rows[0]));
+    v = _mm512_inserti32x4(v, _mm_loadu_si128((const void *)rows[4]), 1);
+    v = _mm512_inserti32x4(v, _mm_loadu_si128((const void *)rows[8]), 2);
+    return (vu)_mm512_inserti32x4(v, _mm_loadu_si128((const void *)rows[12]), 3);
 }
 
-MOE_INLINE void gather_halves(const uint8_t *first, int64_t stride, uint16_t halves[16]) {
-    _mm256_storeu_si256((void *)halves,
-                        _mm256_setr_m128i(gather_eight_halves(first, stride),
-                                          gather_eight_halves(first + 8 * stride, stride)));
+MOE_INLINE vu vu_zip_words(vu a, vu b, int half) {
+    return (vu)(half ? _mm512_unpackhi_epi32((__m512i)a, (__m512i)b)
+                     : _mm512_unpacklo_epi32((__m512i)a, (__m512i)b));
+}
+
+MOE_INLINE vu vu_zip_pairs(vu a, vu b, int half) {
+    return (vu)(half ? _mm512_unpackhi_epi64((__m512i)a, (__m512i)b)
+                     : _mm512_unpacklo_epi64((__m512i)a, (__m512i)b));
+}
+
+MOE_INLINE void gather_halves(const uint8_t *const rows[16], uint16_t halves[16]) {
+    _mm256_storeu_si256((void *)halves, _mm256_setr_m128i(gather_eight_halves(rows),
+                                                          gather_eight_halves(rows + 8)));
 }
 
 MOE_INLINE void vf_store_sums(float *to, const vf v[4]) {

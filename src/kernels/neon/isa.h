@@ -155,6 +155,10 @@ MOE_INLINE vu16 vu16_load_high_bytes(const void *first, const void *second) {
     return vshll_n_u8(vzip1_u8(vget_low_u8(load_word(first)), vget_low_u8(load_word(second))), 8);
 }
 
+MOE_INLINE vu vu_repeat_part(const void *from) {
+    return (vu)vld1q_u8(from);
+}
+
 MOE_INLINE vu vu8_look_up(const uint8_t table[16], vu indices) {
     return (vu)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)indices);
 }
@@ -173,22 +177,23 @@ MOE_INLINE void vu_gather(const uint32_t *table, const uint8_t *words, int field
                  table[FIELD_OF(lanes[2], fields, i)], table[FIELD_OF(lanes[3], fields, i)]};
 }
 
-MOE_INLINE void load_columns(const uint8_t *first, int64_t stride, vu words[4]) {
-    uint32x4_t rows[4];
-    UNROLL
-    for (int i = 0; i < 4; i++)
-        rows[i] = (uint32x4_t)vld1q_u8(first + i * stride);
-    uint32x4x2_t even = vzipq_u32(rows[0], rows[2]), odd = vzipq_u32(rows[1], rows[3]);
-    words[0] = vzip1q_u32(even.val[0], odd.val[0]);
-    words[1] = vzip2q_u32(even.val[0], odd.val[0]);
-    words[2] = vzip1q_u32(even.val[1], odd.val[1]);
-    words[3] = vzip2q_u32(even.val[1], odd.val[1]);
+MOE_INLINE vu vu_load_parts(const uint8_t *const *rows) {
+    return (vu)vld1q_u8(rows[0]);
 }
 
-MOE_INLINE void gather_halves(const uint8_t *first, int64_t stride, uint16_t halves[4]) {
-    vu words[4];
-    load_columns(first, stride, words);
-    vi_store_u16(halves, (vi)(words[0] & 0xffff));
+MOE_INLINE vu vu_zip_words(vu a, vu b, int half) {
+    return half ? vzip2q_u32(a, b) : vzip1q_u32(a, b);
+}
+
+MOE_INLINE vu vu_zip_pairs(vu a, vu b, int half) {
+    return (vu)(half ? vzip2q_u64((uint64x2_t)a, (uint64x2_t)b)
+                     : vzip1q_u64((uint64x2_t)a, (uint64x2_t)b));
+}
+
+MOE_INLINE void gather_halves(const uint8_t *const rows[4], uint16_t halves[4]) {
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        memcpy(&halves[i], rows[i], sizeof *halves);
 }
 
 MOE_INLINE void vf_store_sums(float *to, const vf v[4]) {

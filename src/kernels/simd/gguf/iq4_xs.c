@@ -2,6 +2,7 @@
 #define PACKING MOE_PACKING(NONLINEAR4_K)
 #define BLOCK_INPUTS 256
 #define BLOCK_BYTES 136
+#define BYTEWISE 1
 #include "kernels/simd/gguf/kernels.h"
 
 MOE_INLINE void load_head(column_blocks from, block_head *head) {
@@ -10,13 +11,16 @@ MOE_INLINE void load_head(column_blocks from, block_head *head) {
 }
 
 MOE_INLINE void decode_block(column_blocks from, const block_head *head, int rows, sink *to) {
-    vu tops = head->words[0] >> 16, nibbles = head->words[1];
-    for (size_t unit = 0; unit < 8; unit++) {
+    /* Each multiplier has a nibble, and two more bits. */
+    const vu tops = head->words[0] >> 16, nibbles = head->words[1];
+    UNROLL
+    for (int unit = 0; unit < 8; unit++) {
         vu words[4], quads[8];
-        load_words(from, 8 + 16 * (int64_t)unit, words);
+        load_codes(from, 8 + 16 * unit, words);
         look_up_nibbles(PACKING->table, words, quads);
-        vi multiplier = (take_field(&nibbles, 4) | take_field(&tops, 2) << 4) - 32;
-        emit_group(rows, to, unit, 0, quads,
+        vi multiplier =
+            (field_at(&nibbles, 4, unit) | (vi)(shift_bits(tops, 2 * unit, 4) & 48)) - 32;
+        emit_group(rows, to, (size_t)unit, 0, quads,
                    (group_terms){.scale = head->scale * vf_from_int(multiplier)});
     }
 }

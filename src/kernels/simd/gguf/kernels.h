@@ -11,8 +11,6 @@
 #define BLOCK_FUSED_ROWS 2
 #endif
 
-#define CHUNK_BYTES ((int64_t)MOE_CHUNK / BLOCK_INPUTS * BLOCK_BYTES)
-
 _Static_assert(CHUNK_BYTES <= MOST_CHUNK_BYTES, "a copy of a chunk would not fit");
 
 /* Hands over the head that `next` holds, and loads that of these blocks into it. Member by member,
@@ -30,18 +28,23 @@ MOE_INLINE void advance_head(column_blocks from, block_head *head, block_head *n
 }
 
 MOE_INLINE void decode_run(const block_run *run, int rows, sink *to) {
-    column_blocks from = run->from;
-    const int64_t count = run->inputs / BLOCK_INPUTS;
-    const uint8_t *last = from.first + (count - 1) * BLOCK_BYTES;
+    column_blocks from = blocks_at(run->first, run->stride, is_upright(rows));
+    const size_t units = (size_t)run->inputs / MOE_UNIT;
+    const uint8_t *last = from.first + (run->inputs / BLOCK_INPUTS - 1) * BLOCK_BYTES;
+    const bool looks_ahead = !is_upright(rows) && BLOCK_INPUTS < MOE_CHUNK;
+    to->run = run;
     to->upcoming = run->upcoming;
     block_head head, next;
-    load_head(from, &next);
-    for (int64_t block = 0; block < count; block++) {
-        column_blocks current = from;
-        from.first += moe_min(last - from.first, BLOCK_BYTES);
-        advance_head(from, &head, &next);
+    if (looks_ahead)
+        load_head(from, &next);
+    for (to->unit = 0; to->unit < units; to->unit += BLOCK_INPUTS / MOE_UNIT) {
+        const column_blocks current = from;
+        from.first += looks_ahead ? moe_min(last - from.first, BLOCK_BYTES) : BLOCK_BYTES;
+        if (looks_ahead)
+            advance_head(from, &head, &next);
+        else
+            load_head(current, &head);
         decode_block(current, &head, rows, to);
-        to->upcoming = moe_hint_address(to->upcoming, LANES * BLOCK_BYTES);
         UNROLL
         for (int r = 0; r < rows; r++)
             to->x[r] += BLOCK_INPUTS / MOE_UNIT;

@@ -3,13 +3,14 @@
 #define BLOCK_INPUTS 32
 #define BLOCK_BYTES 17
 #define BLOCK_FUSED_ROWS 4
+#define BYTEWISE 1
 #include "kernels/simd/gguf/kernels.h"
 
 MOE_INLINE void load_head(column_blocks from, block_head *head) {
     uint16_t halves[LANES];
-    gather_halves(from.first, from.stride, halves);
+    load_halves(from, halves);
     head->scale = vf_power_of_two((vu)vi_load_u16(halves) & 255);
-    load_words(from, 1, head->words);
+    load_codes(from, 1, head->words);
 }
 
 MOE_INLINE void decode_block(column_blocks from, const block_head *head, int rows, sink *to) {

@@ -15,24 +15,19 @@ MOE_INLINE void load_head(column_blocks from, block_head *head) {
 
 /* 32 bytes hold four units, two bits at a time. */
 MOE_INLINE void decode_block(column_blocks from, const block_head *head, int rows, sink *to) {
-    vu multipliers[4] = {head->words[0], head->words[1], head->words[2], head->words[3]};
-    for (size_t half = 0; half < 2; half++) {
-        vu words[8];
-        load_words(from, 16 + 32 * (int64_t)half, words);
-        load_words(from, 32 + 32 * (int64_t)half, words + 4);
-        for (size_t unit = 4 * half; unit < 4 * half + 4; unit++) {
-            UNROLL
-            for (int group = 0; group < 2; group++) {
-                vu quads[4];
-                UNROLL
-                for (int i = 0; i < 4; i++)
-                    quads[i] = take_bits(&words[4 * group + i], 2);
-                vi multiplier = take_field(&multipliers[unit / 2], 4);
-                vf offset = (vf)head->words[4] * vf_from_int(take_field(&multipliers[unit / 2], 4));
-                emit_group(rows, to, unit, 16 * group, quads,
-                           multiplied_terms(FORMAT, head->scale, multiplier, offset));
-            }
-        }
+    vu words[8], quads[4];
+    UNROLL
+    for (int group = 0; group < 16; group++) {
+        const int first = group % 2 * 4;
+        if (group % 8 < 2)
+            load_words(from, 16 + 4 * (group - group % 2 + first), words + first);
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            quads[i] = words[first + i] >> group % 8 / 2 * 2 & 0x03030303;
+        vf offset = (vf)head->words[4] * vf_from_int(field_at(head->words, 4, 2 * group + 1));
+        emit_group(
+            rows, to, (size_t)group / 2, 4 * first, quads,
+            multiplied_terms(FORMAT, head->scale, field_at(head->words, 4, 2 * group), offset));
     }
 }
 

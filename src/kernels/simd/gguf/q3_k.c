@@ -18,29 +18,20 @@ MOE_INLINE void load_head(column_blocks from, block_head *head) {
 
 /* 32 bytes hold four units, two bits at a time. */
 MOE_INLINE void decode_block(column_blocks from, const block_head *head, int rows, sink *to) {
-    vu multipliers[4] = {head->words[0], head->words[1], head->words[2], head->words[3]};
-    vu tops[8];
-    load_words(from, 0, tops);
-    load_words(from, 16, tops + 4);
-    for (size_t half = 0; half < 2; half++) {
-        vu words[8];
-        load_words(from, 32 + 32 * (int64_t)half, words);
-        load_words(from, 48 + 32 * (int64_t)half, words + 4);
+    vu tops[8], words[8], quads[4];
+    load_many_words(from, 0, 32, tops);
+    UNROLL
+    for (int group = 0; group < 16; group++) {
+        const int unit = group / 2, first = group % 2 * 4;
+        if (unit % 4 == 0)
+            load_words(from, 32 + 8 * unit + 4 * first, words + first);
         UNROLL
-        for (int group = 0; group < 8; group++) {
-            const int unit = group / 2, first = group % 2 * 4;
-            vu quads[4];
-            UNROLL
-            for (int i = 0; i < 4; i++)
-                quads[i] = (words[first + i] >> 2 * unit & 0x03030303) |
-                           move_bit(tops[first + i], unit, 2);
-            vi multiplier = take_field(&multipliers[2 * half + (size_t)group / 4], 8) - 32;
-            emit_group(rows, to, 4 * half + (size_t)unit, 4 * first, quads,
-                       multiplied_terms(FORMAT, head->scale, multiplier, (vf){0}));
-        }
-        UNROLL
-        for (int i = 0; i < 8; i++)
-            tops[i] >>= 4;
+        for (int i = 0; i < 4; i++)
+            quads[i] = (words[first + i] >> unit % 4 * 2 & 0x03030303) |
+                       bits_from(tops[first + i], unit, 1, 2);
+        emit_group(
+            rows, to, (size_t)unit, 4 * first, quads,
+            multiplied_terms(FORMAT, head->scale, field_at(head->words, 8, group) - 32, (vf){0}));
     }
 }
 

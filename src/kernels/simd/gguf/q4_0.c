@@ -3,11 +3,12 @@
 #define BLOCK_INPUTS 32
 #define BLOCK_BYTES 18
 #define BLOCK_FUSED_ROWS 4
+#define BYTEWISE 1
 #include "kernels/simd/gguf/kernels.h"
 
 MOE_INLINE void load_head(column_blocks from, block_head *head) {
     head->scale = first_f16(from);
-    load_words(from, 2, head->words);
+    load_codes(from, 2, head->words);
 }
 
 MOE_INLINE void decode_block(column_blocks from, const block_head *head, int rows, sink *to) {

@@ -3,6 +3,7 @@
 #define BLOCK_INPUTS 32
 #define BLOCK_BYTES 20
 #define HEAD_WORDS 5
+#define BYTEWISE 1
 #include "kernels/simd/gguf/kernels.h"
 
 MOE_INLINE void load_head(column_blocks from, block_head *head) {
@@ -10,7 +11,7 @@ MOE_INLINE void load_head(column_blocks from, block_head *head) {
     load_words(from, 0, first);
     head->scale = low_f16(first[0]);
     head->words[4] = (vu)low_f16(first[0] >> 16);
-    load_words(from, 4, head->words);
+    load_codes(from, 4, head->words);
 }
 
 MOE_INLINE void decode_block(column_blocks from, const block_head *head, int rows, sink *to) {

@@ -3,6 +3,7 @@
 #define BLOCK_INPUTS 256
 #define BLOCK_BYTES 144
 #define BLOCK_FUSED_ROWS 4
+#define BYTEWISE 1
 #include "kernels/simd/gguf/kernels.h"
 
 MOE_INLINE void load_head(column_blocks from, block_head *head) {
@@ -11,25 +12,22 @@ MOE_INLINE void load_head(column_blocks from, block_head *head) {
 }
 
 MOE_INLINE void decode_block(column_blocks from, const block_head *head, int rows, sink *to) {
-    vf scale = head->scale, offset = -low_f16(head->words[0] >> 16);
-    vu scales[2], minima[2];
+    const vf scale = head->scale, offset = -low_f16(head->words[0] >> 16);
+    vu scales[2], minima[2], words[8], quads[8];
     k_multipliers(head->words, scales, minima);
 
     /* 32 bytes hold one group in their low nibbles, and the next in their high. */
-    for (size_t pair = 0; pair < 4; pair++) {
-        vu words[8], quads[8];
-        load_words(from, 16 + 32 * (int64_t)pair, words);
-        load_words(from, 32 + 32 * (int64_t)pair, words + 4);
+    UNROLL
+    for (int unit = 0; unit < 8; unit++) {
         UNROLL
-        for (size_t high = 0; high < 2; high++) {
-            UNROLL
-            for (int i = 0; i < 8; i++)
-                quads[i] = (high ? words[i] >> 4 : words[i]) & LOW_NIBBLES;
-            emit_group(
-                rows, to, 2 * pair + high, 0, quads,
-                (group_terms){.scale = scale * vf_from_int(take_field(&scales[pair / 2], 8)),
-                              .offset = offset * vf_from_int(take_field(&minima[pair / 2], 8))});
+        for (int i = 0; i < 8; i++) {
+            if (unit % 2 == 0 && i % 4 == 0)
+                load_codes(from, 16 + 16 * unit + 4 * i, words + i);
+            quads[i] = words[i] >> unit % 2 * 4 & LOW_NIBBLES;
         }
+        emit_group(rows, to, (size_t)unit, 0, quads,
+                   (group_terms){.scale = scale * vf_from_int(field_at(scales, 8, unit)),
+                                 .offset = offset * vf_from_int(field_at(minima, 8, unit))});
     }
 }
 

@@ -2,6 +2,7 @@
 #define PACKING MOE_PACKING(LINEAR5_K)
 #define BLOCK_INPUTS 256
 #define BLOCK_BYTES 176
+#define BYTEWISE 1
 #include "kernels/simd/gguf/kernels.h"
 
 MOE_INLINE void load_head(column_blocks from, block_head *head) {
@@ -10,29 +11,24 @@ MOE_INLINE void load_head(column_blocks from, block_head *head) {
 }
 
 MOE_INLINE void decode_block(column_blocks from, const block_head *head, int rows, sink *to) {
-    vf scale = head->scale, offset = -low_f16(head->words[0] >> 16);
-    vu scales[2], minima[2], tops[8];
+    const vf scale = head->scale, offset = -low_f16(head->words[0] >> 16);
+    vu scales[2], minima[2], words[8], quads[8], tops[8];
     k_multipliers(head->words, scales, minima);
-    load_words(from, 16, tops);
-    load_words(from, 32, tops + 4);
+    load_codes(from, 16, tops);
+    load_codes(from, 32, tops + 4);
 
     /* 32 bytes hold one group in their low nibbles, and the next in their high. */
-    for (size_t pair = 0; pair < 4; pair++) {
-        vu quads[2][8];
+    UNROLL
+    for (int unit = 0; unit < 8; unit++) {
         UNROLL
         for (int i = 0; i < 8; i++) {
-            if (i % 4 == 0)
-                load_words(from, 48 + 32 * (int64_t)pair + 4 * (int64_t)i, &quads[0][i]);
-            quads[1][i] = (quads[0][i] >> 4 & LOW_NIBBLES) | move_bit(tops[i], 1, 4);
-            quads[0][i] = (quads[0][i] & LOW_NIBBLES) | move_bit(tops[i], 0, 4);
-            tops[i] >>= 2;
+            if (unit % 2 == 0 && i % 4 == 0)
+                load_codes(from, 48 + 16 * unit + 4 * i, words + i);
+            quads[i] = (words[i] >> unit % 2 * 4 & LOW_NIBBLES) | bits_from(tops[i], unit, 1, 4);
         }
-        UNROLL
-        for (size_t high = 0; high < 2; high++)
-            emit_group(
-                rows, to, 2 * pair + high, 0, quads[high],
-                (group_terms){.scale = scale * vf_from_int(take_field(&scales[pair / 2], 8)),
-                              .offset = offset * vf_from_int(take_field(&minima[pair / 2], 8))});
+        emit_group(rows, to, (size_t)unit, 0, quads,
+                   (group_terms){.scale = scale * vf_from_int(field_at(scales, 8, unit)),
+                                 .offset = offset * vf_from_int(field_at(minima, 8, unit))});
     }
 }
 

@@ -1,5 +1,7 @@
 #include "kernels/simd/gguf/walk.h"
 
+#define PREFETCH_BYTES 512
+
 typedef struct scratch {
     int8_panel panel;
     uint8_t edge[LANES][MOST_CHUNK_BYTES];
@@ -13,15 +15,15 @@ MOE_INLINE bool in_place(const block_kernels *kernels, const moe_matmul_job *job
            job->matrix->parts[MOE_PART_DATA].row_stride >= kernels->block_bytes;
 }
 
-static column_blocks copy_edge(const moe_matmul_job *job, int64_t column, int64_t skipped,
-                               int64_t bytes) {
+static const uint8_t *copy_edge(const moe_matmul_job *job, int64_t column, int64_t skipped,
+                                int64_t bytes) {
     scratch *memory = job->scratch;
     memset(memory->edge, 0, sizeof memory->edge);
     for (int64_t c = 0; c < moe_min(job->columns - column, LANES); c++)
         memcpy(memory->edge[c],
                moe_plane_byte(&job->matrix->parts[MOE_PART_DATA], job->first + column + c, skipped),
                (size_t)bytes);
-    return (column_blocks){(const uint8_t *)memory->edge, MOST_CHUNK_BYTES};
+    return (const uint8_t *)memory->edge;
 }
 
 /* Those inputs of LANES columns, `span` apart, from `column` on. If they are not in place, they are
@@ -31,23 +33,33 @@ MOE_INLINE block_run run_at(const block_kernels *kernels, const moe_matmul_job *
     const moe_plane *data = &job->matrix->parts[MOE_PART_DATA];
     int64_t skipped = inputs.begin / MOE_CHUNK * kernels->chunk_bytes;
     int64_t start = (job->first + column) * data->row_stride, count = inputs.end - inputs.begin;
-    /* Rows follow each other, so the next ones are prefetched in the order of memory. */
+    if (in_place(kernels, job, column))
+        return (block_run){.first = (const uint8_t *)data->data + start + skipped,
+                           .stride = data->row_stride * span,
+                           .inputs = count};
     return (block_run){
-        in_place(kernels, job, column)
-            ? (column_blocks){(const uint8_t *)data->data + start + skipped,
-                              data->row_stride * span}
-            : copy_edge(job, column, skipped, count * kernels->chunk_bytes / MOE_CHUNK),
-        count,
-        moe_hint_address(moe_hint_address(data->data, start + skipped * LANES),
-                         moe_saturating_mul(LANES, data->row_stride))};
+        .first = copy_edge(job, column, skipped, count * kernels->chunk_bytes / MOE_CHUNK),
+        .stride = MOST_CHUNK_BYTES,
+        .inputs = count};
 }
 
+/* Memory serves several long streams much faster than one. So the lanes take columns that lie far
+ * apart, and the units take turns to prefetch for them. Neighbours prefetch the next ones, in the
+ * order of memory. */
 static void run_fused(const block_kernels *kernels, const moe_matmul_job *job) {
-    int64_t k = job->matrix->k;
+    const moe_plane *data = &job->matrix->parts[MOE_PART_DATA];
+    const int64_t k = job->matrix->k, piece = kernels->chunk_bytes * LANES / 8;
     /* Odd, so that the streams do not share a cache set. Columns left over are neighbours. */
     int64_t stream_length = 0;
-    if (reads_streams(kernels->block_bytes) && in_place(kernels, job, 0))
+    if (!job->one_stream && in_place(kernels, job, 0))
         stream_length = (job->columns / LANES - 1) | 1;
+    int64_t hops[2][MOST_HOPS];
+    for (int64_t i = 0; i < MOST_HOPS; i++) {
+        const int64_t lane = i % LANES;
+        hops[0][i] = piece;
+        hops[1][i] = lane < LANES - 1 ? stream_length * data->row_stride
+                                      : piece - lane * stream_length * data->row_stride;
+    }
     for (int64_t v = 0; v * LANES < job->columns; v++) {
         int64_t column = v < stream_length ? v : v * LANES;
         int64_t span = v < stream_length ? stream_length : 1;
@@ -58,6 +70,9 @@ static void run_fused(const block_kernels *kernels, const moe_matmul_job *job) {
             sums[r] = (vf){0};
         for (int64_t first = 0; first < k; first += length) {
             block_run run = run_at(kernels, job, column, span, moe_first_of(first, length, k));
+            run.upcoming =
+                moe_hint_address(run.first, span > 1 ? PREFETCH_BYTES : LANES * run.stride);
+            memcpy(run.hops, hops[span > 1], sizeof run.hops);
             kernels->multiply(job, &run, first, sums);
         }
         for (int64_t r = 0; r < job->row_count; r++) {

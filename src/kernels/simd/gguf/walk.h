@@ -10,11 +10,15 @@
 /* No format takes more for a chunk of a column. */
 #define MOST_CHUNK_BYTES 272
 
+#define MOST_HOPS 16
+
 /* Consecutive blocks of LANES columns: at least one. */
 typedef struct block_run {
-    column_blocks from;
-    int64_t inputs;
-    const void *upcoming; /* bytes to prefetch meanwhile, as many as these have */
+    const uint8_t *first;
+    int64_t stride, inputs;
+    /* Each unit prefetches as many bytes as it reads, in one piece, and hops to the next piece. */
+    const void *upcoming;
+    int64_t hops[MOST_HOPS];
 } block_run;
 
 /* A format's own part of its kernels. */
@@ -28,13 +32,6 @@ typedef struct block_kernels {
     /* Fills one vector of a panel. */
     void (*decode)(const block_run *run, panel_unit *units, int64_t vector);
 } block_kernels;
-
-/* Memory serves several long streams much faster than one. So the lanes of a fused kernel take
- * columns that lie far apart, and the CPU prefetches for them. It does that badly for large blocks,
- * which are not read in order; those take neighbours and prefetch the next ones. */
-MOE_INLINE bool reads_streams(int64_t block_bytes) {
-    return block_bytes < 48;
-}
 
 void ISA_NAME(run_blocks)(const block_kernels *kernels, moe_precision precision,
                           const moe_matmul_job *job);

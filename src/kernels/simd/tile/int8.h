@@ -12,6 +12,7 @@
  *   dot_end          the run's sum in 32 bits
  *   dot_safe_steps   127, or fewer for activations whose sums would overflow
  *   dot_end_times    dot_end times what dot_multiplier made of an integer
+ *   UPRIGHT_ROWS     up to so many rows, turning their sums costs less than turning the weights
  *   SHORTEST_RUN     the least dot_run
  *   DOT_SWAP_LIMIT   up to this max_weight, the tile gives dot_step activations plus 128 as its
  *                    weights, and weights less their zero as its activations
@@ -27,6 +28,7 @@ typedef struct int8_unit {
     float step;      /* in the first of the units that share it; NaN if they have a NaN */
     float totals[2]; /* step * the sum of q, of the groups that begin at q[0] and q[16] */
     int32_t starts[MOE_UNIT / SHORTEST_RUN];           /* dot_start_word, where a run begins */
+    int32_t group_start[SHORTEST_RUN < 16];            /* what those of a group come to */
     uint8_t unsigned_q[DOT_SWAP_LIMIT ? MOE_UNIT : 0]; /* q + 128 */
 } int8_unit;
 
@@ -119,6 +121,32 @@ MOE_INLINE void feed_quad(int8_format f, int rows, group_sums *sums, const int8_
     UNROLL
     for (int r = 0; r < rows; r++)
         feed_row(f, sums, r, input, weights, quad_at(x[r], input), run_start(f, x[r], input));
+}
+
+/* The same for a whole group of upright weights: four vectors for each 16 inputs, as load_codes has
+ * them. Runs that are shorter than the group are widened at once. */
+MOE_INLINE void feed_upright(int8_format f, group_sums *sums, int r, const int8_unit *x, int input,
+                             const vu *weights) {
+    const bool widens = dot_run(f) < f.group;
+    vu v[4] = {{0}};
+    UNROLL
+    for (int first = 0; first < f.group; first += 16) {
+        const vi activations = (vi)vu_repeat_part(x->q + input + first);
+        UNROLL
+        for (int i = 0; i < 4; i++) {
+            const dot_sum sum = dot_step(widens ? (dot_sum){0} : (dot_sum)v[i],
+                                         dot_weights(f, (vi)weights[first / 4 + i]), activations);
+            v[i] = widens ? v[i] + (vu)dot_end(sum) : (vu)sum;
+        }
+    }
+#define ADD(a, b) (widens ? (a) + (b) : (vu)((dot_sum)(a) + (dot_sum)(b)))
+    const vu low = ADD(vu_zip_words(v[0], v[1], 0), vu_zip_words(v[0], v[1], 1));
+    const vu high = ADD(vu_zip_words(v[2], v[3], 0), vu_zip_words(v[2], v[3], 1));
+    const vu sum = ADD(ADD(vu_zip_pairs(low, high, 0), vu_zip_pairs(low, high, 1)),
+                       (vu)(widens ? broadcast_word(x->group_start) : run_start(f, x, input)));
+#undef ADD
+    sums->partial[r] = (dot_sum)sum;
+    sums->total[r] = widens ? (vi)sum : dot_end((dot_sum)sum);
 }
 
 /* Adds the group that has just been fed, which starts at that input, to a row's sum. */

@@ -36,6 +36,8 @@ MOE_INLINE void sum_units(int8_format f, int8_unit *units, float step) {
                 dot_start_word(f, sums[0], sums[1]);
             total += sums[0] + sums[1];
         }
+        const int32_t start = -f.zero * total;
+        memcpy(units->group_start, &start, sizeof units->group_start);
         units->totals[group / 16] = step * (float)total;
     }
     units->step = step;

@@ -6,6 +6,7 @@
 #include "kernels/simd/vector/types.h"
 
 #define SHORTEST_RUN 16
+#define UPRIGHT_ROWS 1
 #define DOT_JOINS_PAIRS 0
 
 typedef vi dot_sum;

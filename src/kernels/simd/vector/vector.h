@@ -24,8 +24,11 @@
  *   vu8_look_up(table, indices)    for each byte, an entry of a table of 16
  *   vu8_look_up_low                the same by the low nibbles of bytes that are below 128
  *   vu_gather(table, words, ...)   for each FIELD_OF LANES words in memory, a vector of its entries
- *   load_columns                   16 bytes of each of LANES rows, as four vectors of words
- *   gather_halves                  only the first two of those bytes
+ *   vu_load_parts(rows)            16 bytes, a part of the vector, from each of rows 0, 4, 8, ...
+ *   vu_repeat_part(from)           the same 16 bytes in each part
+ *   vu_zip_words(a, b, half)       in each part, that half's words from a and b in turn
+ *   vu_zip_pairs                   the same for pairs of words
+ *   gather_halves                  the first two bytes of each of LANES rows
  *   vf_store_sums(to, v)           four vectors' sums across their lanes, each by the same steps
  *   vu8_bit_fields, with HAS_BIT_FIELDS     optional: bytes from any bits of their lanes
  *   narrow_unit                    32 lanes to int8, in an order if one is given (int8_encode.h)
@@ -73,6 +76,27 @@ MOE_INLINE vi vi_select(vi mask, vi if_set, vi if_clear) {
 
 MOE_INLINE vf vf_select(vi mask, vf if_set, vf if_clear) {
     return (vf)vi_select(mask, (vi)if_set, (vi)if_clear);
+}
+
+/* Transposes the four by four words in each part. */
+MOE_INLINE void turn_parts(vu v[4]) {
+    const vu zipped[] = {vu_zip_words(v[0], v[1], 0), vu_zip_words(v[0], v[1], 1),
+                         vu_zip_words(v[2], v[3], 0), vu_zip_words(v[2], v[3], 1)};
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        v[i] = vu_zip_pairs(zipped[i / 2], zipped[i / 2 + 2], i % 2);
+}
+
+/* 16 bytes of each of LANES rows, as four vectors of words with a row in each lane. */
+MOE_INLINE void load_columns(const uint8_t *first, int64_t stride, vu words[4]) {
+    const uint8_t *rows[LANES];
+    UNROLL
+    for (int64_t i = 0; i < LANES; i++)
+        rows[i] = first + i * stride;
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        words[i] = vu_load_parts(rows + i);
+    turn_parts(words);
 }
 
 /* 0, 1, 2, ... */
