@@ -92,7 +92,7 @@ static int spin(const char *backend, bool bf16) {
         REPEAT("vdpbf16ps %%zmm14, %%zmm15, %%zmm\\r");
         return 64;
     }
-    if (avx512) {
+    if (bf16 && strncmp(backend, "avx512", 6) == 0) {
         REPEAT("vfmadd231ps %%zmm14, %%zmm15, %%zmm\\r");
         return 32;
     }

@@ -83,7 +83,7 @@ require_venv() {
 
 # Leaves out the backends that this CPU would not choose, which builds sooner.
 backend_options() {
-    if grep -qsw avx512_vnni /proc/cpuinfo; then
+    if grep -qsw avx512bw /proc/cpuinfo; then
         echo -DMOEOPS_AVX512=ON -DMOEOPS_AVXVNNI=OFF
     elif grep -qsw avx_vnni /proc/cpuinfo; then
         echo -DMOEOPS_AVX512=OFF -DMOEOPS_AVXVNNI=ON

@@ -1,7 +1,7 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS
      api/*.c core/*.c formats/*.c ops/*.c quantize/*.c reference/*.c runtime/*.c
      kernels/portable/*.c)
-list(APPEND sources kernels/backends.c kernels/grids.c)
+list(APPEND sources kernels/backends.c kernels/grids.c kernels/grid_planes.c)
 include(kernels/isas.cmake)
 
 # For madvise.

@@ -3,7 +3,7 @@
 #define MAGIC "moe-pack"
 
 /* The number goes up whenever a packing changes. */
-#define VERSION MOE_VERSION "/2"
+#define VERSION MOE_VERSION "/3"
 
 _Static_assert(sizeof(moe_packed_header) == MOE_CACHE_LINE, "the bands must start on a line");
 
@@ -61,6 +61,9 @@ static packed_part packed_part_of(const moe_projection *weight, int part) {
             return (packed_part){dtype, n, moe_length_of(format, k)};
         return (packed_part){
             MOE_U8, n, moe_column_bytes(&moe_packings[matrix->packing], moe_round_up(k, MOE_UNIT))};
+    case MOE_PART_CODE_SCALE:
+    case MOE_PART_CODE_ZP:
+        return (packed_part){dtype, 2, n}; /* with the columns' lines */
     case MOE_PART_SCALES:
         return (packed_part){dtype, moe_ceil_div(n, matrix->groups.outputs), matrix->groups.count};
     case MOE_PART_ZEROS:

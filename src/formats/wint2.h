@@ -15,6 +15,8 @@ static inline uint32_t moe_wint2_code(uint8_t byte, float code_scale, float code
     return code >= -0x1p31F && code < 0x1p31F ? (uint32_t)(int32_t)code : 0;
 }
 
+moe_code_line moe_wint2_line(float code_scale, float code_zp);
+
 /* The weight of input 4 * row + window, from -32 to 31. */
 static inline int moe_wint2_window(uint32_t code, int window) {
     return (int)(code >> (9 - 3 * window) & 63) - 32;

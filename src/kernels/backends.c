@@ -14,7 +14,8 @@ static const moe_backend backends[] = {
     {"avxvnni", "avx2", MOE_CPU_AVX2 | MOE_CPU_AVXVNNI, moe_install_avxvnni},
 #endif
 #ifdef MOE_WITH_AVX512
-    {"avx512", "avx2", MOE_CPU_AVX2 | MOE_CPU_AVX512, moe_install_avx512},
+    {"avx512f", "avx2", MOE_CPU_AVX2 | MOE_CPU_AVX512F, moe_install_avx512f},
+    {"avx512", "avx512f", MOE_CPU_AVX2 | MOE_CPU_AVX512F | MOE_CPU_AVX512, moe_install_avx512},
 #endif
 #ifdef MOE_WITH_NEON
     {"neon", "portable", MOE_CPU_NEON_DOT, moe_install_neon},

@@ -21,10 +21,18 @@ typedef struct moe_grid {
     int inputs;    /* of a point */
     int high_bits; /* of an index, above its low eight */
     moe_signs signs;
+    /* Optional: a byte for the first half of each point's codes, and then one for the second. */
+    const uint8_t *planes;
 } moe_grid;
 
 extern const uint32_t moe_iq1_points[2048], moe_iq2_xxs_points[256], moe_iq2_xs_points[512],
     moe_iq2_s_points[1024], moe_iq3_xxs_points[256], moe_iq3_s_points[512];
+
+extern uint8_t moe_iq2_xxs_planes[2 * 256], moe_iq2_xs_planes[2 * 512], moe_iq2_s_planes[2 * 1024],
+    moe_iq3_xxs_planes[2 * 256], moe_iq3_s_planes[2 * 512];
+
+/* Works those out, once. */
+void moe_fill_planes(void);
 
 MOE_INLINE int moe_unit_points(const moe_grid *g) {
     return MOE_UNIT / g->inputs;

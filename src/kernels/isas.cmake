@@ -68,10 +68,14 @@ if(MOEOPS_X86_64 AND MOEOPS_AVXVNNI)
   endif()
 endif()
 if(MOEOPS_X86_64 AND MOEOPS_AVX512)
-  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512vl -mavx512dq -mavx512vnni)
-  moeops_add_isa(avx512 FOLDER avx512 FILES scatter.c tile.c SHARED . FLAGS ${avx512})
+  set(avx512f ${avx2} -mavx512f -mavx512bw -mavx512vl -mavx512dq)
+  set(avx512 ${avx512f} -mavx512vnni)
+  moeops_add_isa(avx512f FOLDER avx512 SHARED float tile/float_tile.c attention FLAGS ${avx512f})
+  moeops_add_isa(avx512 FOLDER avx512 FILES scatter.c tile.c FLAGS ${avx512}
+                 SHARED tile packed gguf wint2 rows attention/many.c)
   moeops_add_isa(avx512_vbmi FOLDER avx512 FILES scatter_vbmi.c
-                 SHARED wint2/in_place.c wint2/packed.c FLAGS ${avx512} -mavx512vbmi -mavx512vbmi2)
+                 SHARED wint2/in_place.c wint2/packed.c packed/grids.c gguf/grids
+                 FLAGS ${avx512} -mavx512vbmi -mavx512vbmi2)
   moeops_add_isa(avx512_bf16 FOLDER avx512 SHARED float/dense.c FLAGS ${avx512} -mavx512bf16)
 endif()
 

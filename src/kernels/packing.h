@@ -57,6 +57,7 @@ typedef struct moe_packing {
 /* What several grids have in common. IQ1's values are -1, 0 and 1, an eighth up or down, and its
  * table has eight times those. IQ2's are 8, 25 and 43. */
 #define MOE_GRID_FIELDS .kind = MOE_CODE_GRID, .factor = MOE_FACTOR_F16, .block = 256
+#define MOE_GRID_OF(name, ...) .grid = {moe_##name##_points, __VA_ARGS__, moe_##name##_planes}
 #define MOE_IQ1_FIELDS MOE_GRID_FIELDS, .bits = 3, .table = {9, 17, 25, 16, 7, 15, 23, 16},        \
     .zero = 16, .multiplier_bits = 3, .odd_unit = 0.125F
 #define MOE_IQ2_FIELDS MOE_GRID_FIELDS, .bits = 3, .table = {72, 89, 107, 64, 56, 39, 21, 64},     \
@@ -107,22 +108,22 @@ typedef struct moe_packing {
         .factor = MOE_FACTOR_F16, .block = 256)
 
 #define MOE_GRID_PACKINGS(ROW)                                                                     \
-    ROW(IQ1_S, MOE_IQ1_FIELDS, .grid = {moe_iq1_points, 8, 3, MOE_SIGNS_BY_UNIT},                  \
+    ROW(IQ1_S, MOE_IQ1_FIELDS, .grid = {moe_iq1_points, 8, 3, MOE_SIGNS_BY_UNIT, NULL},            \
         .encoding = MOE_ENCODING_INT8_BY_32)                                                       \
-    ROW(IQ1_M, MOE_IQ1_FIELDS, .grid = {moe_iq1_points, 8, 3, MOE_SIGNS_BY_POINT},                 \
+    ROW(IQ1_M, MOE_IQ1_FIELDS, .grid = {moe_iq1_points, 8, 3, MOE_SIGNS_BY_POINT, NULL},           \
         .encoding = MOE_ENCODING_INT8_BY_16)                                                       \
-    ROW(IQ2_XXS, MOE_IQ2_FIELDS, .grid = {moe_iq2_xxs_points, 8, 0, MOE_SIGNS_EVEN},               \
+    ROW(IQ2_XXS, MOE_IQ2_FIELDS, MOE_GRID_OF(iq2_xxs, 8, 0, MOE_SIGNS_EVEN),                       \
         .encoding = MOE_ENCODING_INT8_FOR_7_BITS)                                                  \
-    ROW(IQ2_XS, MOE_IQ2_FIELDS, .grid = {moe_iq2_xs_points, 8, 1, MOE_SIGNS_EVEN},                 \
+    ROW(IQ2_XS, MOE_IQ2_FIELDS, MOE_GRID_OF(iq2_xs, 8, 1, MOE_SIGNS_EVEN),                         \
         .encoding = MOE_ENCODING_INT8_FOR_7_BITS_BY_16)                                            \
-    ROW(IQ2_S, MOE_IQ2_FIELDS, .grid = {moe_iq2_s_points, 8, 2, MOE_SIGNS_BY_INPUT},               \
+    ROW(IQ2_S, MOE_IQ2_FIELDS, MOE_GRID_OF(iq2_s, 8, 2, MOE_SIGNS_BY_INPUT),                       \
         .encoding = MOE_ENCODING_INT8_FOR_7_BITS_BY_16)                                            \
     /* Half of 4, 12, ... 52 and 62 */                                                             \
-    ROW(IQ3_XXS, MOE_GRID_FIELDS, .grid = {moe_iq3_xxs_points, 4, 0, MOE_SIGNS_EVEN}, .bits = 4,   \
+    ROW(IQ3_XXS, MOE_GRID_FIELDS, MOE_GRID_OF(iq3_xxs, 4, 0, MOE_SIGNS_EVEN), .bits = 4,           \
         .table = {34, 38, 42, 46, 50, 54, 58, 63, 30, 26, 22, 18, 14, 10, 6, 1}, .zero = 32,       \
         .encoding = MOE_ENCODING_INT8_FOR_5_BITS, .multiplier_bits = 4, .odd_unit = 0.5F)          \
     /* 1, 3, ... 15 */                                                                             \
-    ROW(IQ3_S, MOE_GRID_FIELDS, .grid = {moe_iq3_s_points, 4, 1, MOE_SIGNS_BY_INPUT}, .bits = 4,   \
+    ROW(IQ3_S, MOE_GRID_FIELDS, MOE_GRID_OF(iq3_s, 4, 1, MOE_SIGNS_BY_INPUT), .bits = 4,           \
         .table = {17, 19, 21, 23, 25, 27, 29, 31, 15, 13, 11, 9, 7, 5, 3, 1}, .zero = 16,          \
         .encoding = MOE_ENCODING_INT8_BY_32, .multiplier_bits = 4, .odd_unit = 1)
 
@@ -166,6 +167,16 @@ MOE_INLINE int64_t moe_code_bytes(const moe_packing *p, int64_t inputs) {
         return inputs / MOE_UNIT * (moe_unit_points(&p->grid) + 4 * moe_has_sign_word(&p->grid));
     return inputs / MOE_UNIT * (p->kind == MOE_CODE_WINT2 ? 1 : 4) * p->bits;
 }
+
+/* A WINT2 column's codes without floats: that of byte b is ((b + c) * slope >> 16) + z, modulo 2^16.
+ * `start` has c in its low half and z in its high, and b + c fits in 16 bits. Packed, an expert's
+ * slopes follow its code_scale, and its starts its code_zp. */
+typedef struct moe_code_line {
+    uint32_t slope, start;
+} moe_code_line;
+
+/* The start of a column whose codes lie on no such line, since the FMA rounds some of them. */
+#define MOE_NO_LINE UINT32_MAX
 
 /* The terms of a weight that have factors and multipliers. */
 enum {

@@ -30,10 +30,11 @@ moe_cpu_features moe_x86_features(moe_x86_id id) {
         MOE_CPU_AVX2 |
         (id.leaf0_ebx == LEAF0_AMD && family >= ZEN5_FAMILY ? MOE_CPU_ONE_STREAM : 0U) |
         (has(id.leaf7_1_eax, LEAF7_1_AVXVNNI) ? MOE_CPU_AVXVNNI : 0U);
-    if (!has(id.leaf7_ebx, LEAF7_EBX_AVX512) || !has(id.leaf7_ecx, LEAF7_ECX_VNNI) ||
-        !has(id.xcr0, XCR0_ZMM))
+    if (!has(id.leaf7_ebx, LEAF7_EBX_AVX512) || !has(id.xcr0, XCR0_ZMM))
         return avx2;
-    return avx2 | MOE_CPU_AVX512 | (has(id.leaf7_ecx, LEAF7_ECX_VBMI) ? MOE_CPU_AVX512_VBMI : 0U) |
+    if (!has(id.leaf7_ecx, LEAF7_ECX_VNNI))
+        return avx2 | MOE_CPU_AVX512F;
+    return avx2 | MOE_CPU_AVX512F | MOE_CPU_AVX512 | (has(id.leaf7_ecx, LEAF7_ECX_VBMI) ? MOE_CPU_AVX512_VBMI : 0U) |
            (has(id.leaf7_1_eax, LEAF7_1_BF16) && id.leaf0_ebx == LEAF0_AMD ? MOE_CPU_AVX512_BF16
                                                                            : 0U);
 }

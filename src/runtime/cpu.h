@@ -8,7 +8,7 @@ typedef uint32_t moe_cpu_features;
 
 enum {
     MOE_CPU_AVX2 = 1 << 0,        /* with FMA and F16C */
-    MOE_CPU_AVX512 = 1 << 1,      /* F, BW, VL, DQ and VNNI */
+    MOE_CPU_AVX512 = 1 << 1,      /* AVX512F's and VNNI */
     MOE_CPU_AVX512_VBMI = 1 << 2, /* with VBMI2 */
     MOE_CPU_AVX512_BF16 =
         1 << 3, /* on AMD alone: Intel's vdpbf16ps is reported to lose to f32 FMA */
@@ -17,6 +17,7 @@ enum {
     MOE_CPU_AVXVNNI = 1 << 6,
     /* Most CPUs read memory fastest in several streams at once. Zen 5 reads one twice as fast. */
     MOE_CPU_ONE_STREAM = 1 << 7,
+    MOE_CPU_AVX512F = 1 << 8, /* with BW, VL and DQ */
 };
 
 moe_cpu_features moe_cpu_detect(void);

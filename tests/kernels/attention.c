@@ -109,11 +109,11 @@ static void check_step(const moe_kernels *kernels, unsigned variant) {
 }
 
 const kernel attention_kernels[] = {
-    {ENTRY(attention.widen), PORTABLE | VECTOR, check_widen, 0},
-    {ENTRY(attention.find_seen), PORTABLE | VECTOR, check_find_seen, 0},
-    {ENTRY(attention.attend_few), PORTABLE | VECTOR, check_attend, false},
-    {ENTRY(attention.many), DOT, check_attend, true},
-    {ENTRY(delta_net.convolve), PORTABLE | VECTOR, check_convolve, 0},
-    {ENTRY(delta_net.step), PORTABLE | VECTOR, check_step, 0},
+    {ENTRY(attention.widen), PORTABLE | FLOAT, check_widen, 0},
+    {ENTRY(attention.find_seen), PORTABLE | FLOAT, check_find_seen, 0},
+    {ENTRY(attention.attend_few), PORTABLE | FLOAT, check_attend, false},
+    {ENTRY(attention.many), DOT | FLOAT, check_attend, true},
+    {ENTRY(delta_net.convolve), PORTABLE | FLOAT, check_convolve, 0},
+    {ENTRY(delta_net.step), PORTABLE | FLOAT, check_step, 0},
     {0},
 };

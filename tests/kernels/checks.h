@@ -12,10 +12,12 @@ enum {
     WITH_I8MM = 1 << 2,
     AVX2 = 1 << 3,
     AVXVNNI = 1 << 4,
-    AVX512 = 1 << 5,
-    WITH_VBMI = 1 << 6,
-    WITH_BF16 = 1 << 7,
+    AVX512F = 1 << 5,
+    AVX512 = 1 << 6,
+    WITH_VBMI = 1 << 7,
+    WITH_BF16 = 1 << 8,
     VECTOR = NEON | AVX2 | AVX512,
+    FLOAT = NEON | AVX2 | AVX512F, /* for the kernels that gain nothing by VNNI */
     DOT = VECTOR | AVXVNNI, /* those with an integer dot product of their own */
 };
 

@@ -138,9 +138,9 @@ static void check_quantize(const moe_kernels *kernels, unsigned variant) {
 }
 
 const kernel kv_kernels[] = {
-    {ENTRY(kv.sum_squares), PORTABLE | VECTOR, check_sum_squares, 0},
-    {ENTRY(kv.normalize), PORTABLE | VECTOR, check_normalize, 0},
-    {ENTRY(kv.rope), PORTABLE | VECTOR, check_rope, 0},
-    {ENTRY(kv.quantize), PORTABLE | VECTOR, check_quantize, 0},
+    {ENTRY(kv.sum_squares), PORTABLE | FLOAT, check_sum_squares, 0},
+    {ENTRY(kv.normalize), PORTABLE | FLOAT, check_normalize, 0},
+    {ENTRY(kv.rope), PORTABLE | FLOAT, check_rope, 0},
+    {ENTRY(kv.quantize), PORTABLE | FLOAT, check_quantize, 0},
     {0},
 };

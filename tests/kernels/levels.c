@@ -1,7 +1,7 @@
 /* The levels, and that each has exactly the kernels that the tables say. */
 #include "checks.h"
 
-#define X86 (PORTABLE | AVX2 | AVX512)
+#define X86 (PORTABLE | AVX2 | AVX512F | AVX512)
 
 static const level levels[] = {
     {"portable", "portable", 0, PORTABLE},
@@ -11,6 +11,7 @@ static const level levels[] = {
 #endif
     {"avx2", "avx2", 0, PORTABLE | AVX2},
     {"avxvnni", "avxvnni", 0, PORTABLE | AVX2 | AVXVNNI},
+    {"avx512f", "avx512f", 0, PORTABLE | AVX2 | AVX512F},
     {"avx512", "avx512", 0, X86},
     {"avx512+vbmi", "avx512", MOE_CPU_AVX512_VBMI, X86 | WITH_VBMI},
     {"avx512+bf16", "avx512", MOE_CPU_AVX512_BF16, X86 | WITH_BF16},

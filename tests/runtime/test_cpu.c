@@ -17,7 +17,7 @@
 
 enum {
     NARROW = MOE_CPU_AVX2 | MOE_CPU_AVXVNNI | MOE_CPU_ONE_STREAM,
-    ALL = NARROW | MOE_CPU_AVX512 | MOE_CPU_AVX512_VBMI | MOE_CPU_AVX512_BF16
+    ALL = NARROW | MOE_CPU_AVX512F | MOE_CPU_AVX512 | MOE_CPU_AVX512_VBMI | MOE_CPU_AVX512_BF16
 };
 
 static void needs_every_bit_of_a_level(void) {
@@ -42,7 +42,7 @@ static void needs_every_bit_of_a_level(void) {
         {"AVX512DQ", {.leaf7_ebx = BIT(17)}, NARROW},
         {"AVX512BW", {.leaf7_ebx = BIT(30)}, NARROW},
         {"AVX512VL", {.leaf7_ebx = BIT(31)}, NARROW},
-        {"VNNI", {.leaf7_ecx = BIT(11)}, NARROW},
+        {"VNNI", {.leaf7_ecx = BIT(11)}, NARROW | MOE_CPU_AVX512F},
         {"AVX-VNNI", {.leaf7_1_eax = BIT(4)}, ALL & ~MOE_CPU_AVXVNNI},
         {"VBMI", {.leaf7_ecx = BIT(1)}, ALL & ~MOE_CPU_AVX512_VBMI},
         {"VBMI2", {.leaf7_ecx = BIT(6)}, ALL & ~MOE_CPU_AVX512_VBMI},
@@ -93,6 +93,8 @@ static void agrees_with_the_systems_detection(void) {
 #endif
     if (avx512 && is_built("avx512"))
         assert_string_equal(best_backend(), "avx512");
+    else if (cpu & MOE_CPU_AVX512F && is_built("avx512f"))
+        assert_string_equal(best_backend(), "avx512f");
     else if (cpu & MOE_CPU_AVXVNNI && is_built("avxvnni"))
         assert_string_equal(best_backend(), "avxvnni");
     else if (avx2)

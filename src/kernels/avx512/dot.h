@@ -32,7 +32,7 @@ MOE_INLINE dot_sum dot_step(dot_sum partial, vi weights, vi activations) {
 
 #define HAS_INT16_DOT 1
 MOE_INLINE vi vi_dot_int16(vi sum, vi a, vi b) {
-#ifdef MOE_EMULATED
+#ifndef __AVX512VNNI__ /* also under emulation */
     return (vi)((vu)sum + (vu)_mm512_madd_epi16((__m512i)a, (__m512i)b));
 #else
     __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));

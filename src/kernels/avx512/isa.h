@@ -36,8 +36,14 @@ MOE_INLINE vf vf_fma(vf a, vf b, vf c) {
     return _mm512_fmadd_ps(a, b, c);
 }
 
+/* gcc would move the sums from register to register. */
 MOE_INLINE vf vf_accumulate(vf sum, vf a, vf b) {
+#if defined(__clang__) || defined(MOE_EMULATED)
     return vf_fma(a, b, sum);
+#else
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "vm"(b));
+    return sum;
+#endif
 }
 
 MOE_INLINE vf vf_min(vf a, vf b) {
@@ -229,6 +235,18 @@ MOE_INLINE vf vf_dot_bf16(vf sum, vf a, vf b) {
 MOE_INLINE vu vu8_bit_fields(vu words, uint32_t starts) {
     uint64_t both = starts | (uint64_t)(starts + 0x20202020) << 32;
     return (vu)_mm512_multishift_epi64_epi8(_mm512_set1_epi64((long long)both), (__m512i)words);
+}
+
+/* By the low six bits of each byte. */
+MOE_INLINE vu vu8_look_up_64(vu table, vu bytes) {
+    return (vu)_mm512_permutexvar_epi8((__m512i)bytes, (__m512i)table);
+}
+
+/* For each byte, by that bit of `bits`. */
+MOE_INLINE vu vu8_choose(vu bits, int bit, vu if_clear, vu if_set) {
+    return (vu)_mm512_mask_blend_epi8(
+        _mm512_test_epi8_mask((__m512i)bits, _mm512_set1_epi8((char)(1 << bit))), (__m512i)if_clear,
+        (__m512i)if_set);
 }
 
 #endif

@@ -1,3 +1,4 @@
+#define TILE_ROWS 6
 #include "kernels/simd/tile/tall.h"
 
 void INSTALL(moe_kernels *kernels) {

@@ -1,3 +1,4 @@
+#include "formats/wint2.h"
 #include "ops/ops.h"
 #include "runtime/parallel.h"
 
@@ -67,6 +68,16 @@ static void copy_pieces(const moe_matrix *from, const moe_matrix *to, moe_range 
     }
 }
 
+static void write_lines(const moe_matrix *to, moe_range columns) {
+    const moe_plane *scales = &to->parts[MOE_PART_CODE_SCALE], *zps = &to->parts[MOE_PART_CODE_ZP];
+    for (int64_t n = columns.begin; n < columns.end; n++) {
+        const moe_code_line line =
+            moe_wint2_line(moe_plane_float(scales, n), moe_plane_float(zps, n));
+        memcpy(element_of(scales, 1, n), &line.slope, sizeof line.slope);
+        memcpy(element_of(zps, 1, n), &line.start, sizeof line.start);
+    }
+}
+
 static void repack_columns(const repack_job *job, int64_t expert, moe_range columns) {
     moe_matrix from = moe_expert_matrix(job->from, expert), to = moe_expert_matrix(job->to, expert);
     (moe_packs_to_bands(from.format) ? copy_pieces : copy_rows)(&from, &to, columns);
@@ -78,6 +89,8 @@ static void repack_columns(const repack_job *job, int64_t expert, moe_range colu
                              element_of(source, 0, columns.begin), source->stride,
                              columns.end - columns.begin, moe_element_size(target->dtype));
     }
+    if (job->to->layout == MOE_PACKED_LAYOUT(MOE_PACKING_WINT2))
+        write_lines(&to, columns);
     if (moe_scales_apart(&from))
         moe_copy_groups(&from, &to, columns);
 }

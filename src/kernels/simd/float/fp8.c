@@ -93,7 +93,7 @@ MOE_INLINE void multiply_widening(int rows, const tile_source *from, const float
 MOE_INLINE void multiply_widened(int rows, const vf weights[COLUMNS], const float *const *x,
                                  int64_t i, vf sums[][COLUMNS]) {
     /* The last row of a whole tile is an operand in memory, which leaves AVX2 a register. */
-    const int held = rows == DENSE_ROWS ? rows - 1 : rows;
+    const int held = rows == DENSE_ROWS && VECTOR_BYTES == 32 ? rows - 1 : rows;
     vf inputs[DENSE_ROWS];
     UNROLL
     for (int r = 0; r < held; r++) {

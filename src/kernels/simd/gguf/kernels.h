@@ -85,11 +85,11 @@ static void decode(const block_run *run, panel_unit *units, int64_t vector) {
 static const block_kernels own = {BLOCK_BYTES, CHUNK_BYTES, BLOCK_FUSED_ROWS, multiply, decode};
 
 static void run_fast(const moe_matmul_job *job) {
-    ISA_NAME(run_blocks)(&own, MOE_PRECISION_FAST, job);
+    BASE_ISA_NAME(run_blocks)(&own, MOE_PRECISION_FAST, job);
 }
 
 static void run_exact(const moe_matmul_job *job) {
-    ISA_NAME(run_blocks)(&own, MOE_PRECISION_EXACT, job);
+    BASE_ISA_NAME(run_blocks)(&own, MOE_PRECISION_EXACT, job);
 }
 
 static void install_blocks(moe_kernels *kernels, moe_layout layout) {

@@ -33,7 +33,7 @@ typedef struct block_kernels {
     void (*decode)(const block_run *run, panel_unit *units, int64_t vector);
 } block_kernels;
 
-void ISA_NAME(run_blocks)(const block_kernels *kernels, moe_precision precision,
+void BASE_ISA_NAME(run_blocks)(const block_kernels *kernels, moe_precision precision,
                           const moe_matmul_job *job);
 
 #endif

@@ -79,27 +79,23 @@ MOE_INLINE int stages_of(packed_kind kind) {
 MOE_INLINE void wint2_stage(code_kind kind, packed_cursor at, int pair, int stage, vf scale,
                             vi values[2]) {
     const uint8_t *word = word_at(at, pair / 2) + pair % 2;
-    vf bias = at.state->code_bias[at.vector];
-    if (kind == CODES_IN_INTEGERS && stage == 0) {
+    const vf bias = at.state->code_bias[at.vector];
+    if (stage == 0 && kind == CODES_IN_INTEGERS) {
         values[0] = integer_codes((vi)((vu16)vi_load(word - 1) & 0xff00), scale, bias);
-        COMPUTE_HERE(values[0]);
+    } else if (stage == 0 && kind == CODES_ON_LINES) {
+        const vu16 t = ((vu16)vi_load(word) & 0xff) + at.state->skipped[at.vector];
+        values[0] = (vi)(t * at.state->whole[at.vector] + (vu16)integer_codes((vi)t, scale, bias));
     } else if (stage == 0) {
-        vi second = wants_high_half(kind) ? vi_load(word) & 0xff0000 : vi_load(word) >> 16 & 0xff;
         values[0] = (vi)vf_fma(vf_from_int(vi_load(word) & 0xff), scale, bias);
-        COMPUTE_HERE(values[0]);
-        values[1] = (vi)vf_fma(vf_from_int(second), scale,
-                               wants_high_half(kind) ? at.state->lifted_bias[at.vector] : bias);
+        values[1] = (vi)vf_fma(vf_from_int(vi_load(word) >> 16 & 0xff), scale, bias);
         COMPUTE_HERE(values[1]);
-    }
-    if (kind != CODES_IN_INTEGERS && stage == 1) {
+    } else if (stage == 1 && !are_integers(kind)) {
         round_codes(kind, values);
-        COMPUTE_HERE(values[0]);
-    }
-    if (stage == (kind == CODES_IN_INTEGERS ? 1 : 2)) {
+    } else if (stage == 1 || !are_integers(kind)) {
         cut_windows(kind, (vi[]){values[0], values[1]}, values);
-        COMPUTE_HERE(values[0]);
         COMPUTE_HERE(values[1]);
     }
+    COMPUTE_HERE(values[0]);
 }
 
 /* The pairs of quads at a cursor are taken in order, one vector of the band after the other. */
@@ -123,7 +119,7 @@ MOE_INLINE void advance_pairs(packed_kind kind, packed_cursor at, band_pairs *pa
             if (stage == 0 && pair % per_vector == 0)
                 pairs->code_scale = at.state->code_scale[at.vector];
             /* The biases are to be operands in memory: there are no registers to keep them in. */
-            if (stage == 0 && kind.codes != CODES_IN_INTEGERS)
+            if (stage == 0 && kind.codes != CODES_IN_INTEGERS && VECTOR_BYTES == 32)
                 __asm__ volatile("" ::: "memory");
             wint2_stage(kind.codes, at, pair % per_vector, stage, pairs->code_scale,
                         pairs->values[pair]);

@@ -153,8 +153,7 @@ MOE_INLINE void multiply_bands(packed_kind kind, int rows, const moe_matmul_job 
     UNROLL
     for (int r = 0; r < rows; r++)
         units[r] = job->rows[r];
-    const void *ahead = moe_hint_address(bands->first, job->one_stream ? ONE_STREAM_PREFETCH_BYTES
-                                                                       : PREFETCH_BYTES);
+    const void *ahead = moe_hint_address(bands->first, bands->lead);
     int64_t group = 0, left_in_group = 0;
     for (int64_t first = 0, k = job->matrix->k; first < k; first += MOE_CHUNK) {
         const int64_t inputs = moe_min(k - first, MOE_CHUNK);

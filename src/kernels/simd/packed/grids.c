@@ -3,5 +3,6 @@
 #include "kernels/simd/packed/kernels.h"
 
 void INSTALL(moe_kernels *kernels) {
+    moe_fill_planes(); /* also for the kernels in place */
     install_packings(kernels);
 }

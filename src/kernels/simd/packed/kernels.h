@@ -20,11 +20,11 @@ PACKINGS(INSTANCES)
 static const packed_kernels instances[MOE_PACKING_COUNT] = {PACKINGS(TABLE_ROW)};
 
 static void run_fast(const moe_matmul_job *job) {
-    ISA_NAME(run_packed)(instances[job->matrix->packing], MOE_PRECISION_FAST, job);
+    BASE_ISA_NAME(run_packed)(instances[job->matrix->packing], MOE_PRECISION_FAST, job);
 }
 
 static void run_exact(const moe_matmul_job *job) {
-    ISA_NAME(run_packed)(instances[job->matrix->packing], MOE_PRECISION_EXACT, job);
+    BASE_ISA_NAME(run_packed)(instances[job->matrix->packing], MOE_PRECISION_EXACT, job);
 }
 
 static void install_packings(moe_kernels *kernels) {

@@ -34,6 +34,37 @@ static void load_super_scale(const moe_matrix *matrix, int64_t column, band_stat
             load_band(dtype, plane->data, column, matrix->n, state->scale);
 }
 
+MOE_INLINE vu16 in_both_halves(vu words, int half) {
+    words = FIELD_OF(words, 2, half);
+    return (vu16)(words | words << 16);
+}
+
+/* Puts lines in the place of the floats, if every column has one. */
+static bool load_lines(const moe_matrix *matrix, int64_t column, int64_t apart, band_set *bands) {
+    const int64_t n = matrix->n, count = bands->count * BAND_VECTORS;
+    vf slopes[MOST_STREAMS * BAND_VECTORS], starts[MOST_STREAMS * BAND_VECTORS];
+    vi lacking = {0};
+    for (int64_t b = 0; b < bands->count; b++, column += apart) {
+        load_band(MOE_F32, (const float *)matrix->parts[MOE_PART_CODE_SCALE].data + n, column, n,
+                  slopes + b * BAND_VECTORS);
+        load_band(MOE_F32, (const float *)matrix->parts[MOE_PART_CODE_ZP].data + n, column, n,
+                  starts + b * BAND_VECTORS);
+    }
+    for (int64_t i = 0; i < count; i++)
+        lacking |= (vu)starts[i] == MOE_NO_LINE;
+    if (vi_sign_bits(lacking))
+        return false;
+    for (int64_t i = 0; i < count; i++) {
+        band_state *state = &bands->states[i / BAND_VECTORS];
+        const int64_t v = i % BAND_VECTORS;
+        state->code_scale[v] = (vf)in_both_halves((vu)slopes[i], 0);
+        state->whole[v] = in_both_halves((vu)slopes[i], 1);
+        state->skipped[v] = in_both_halves((vu)starts[i], 0);
+        state->code_bias[v] = (vf)in_both_halves((vu)starts[i], 1);
+    }
+    return true;
+}
+
 /* Sets the parameters of the bands, the first of which starts at that column of the job. */
 static void load_parameters(const moe_matmul_job *job, int64_t column, int64_t apart,
                             band_set *bands) {
@@ -53,11 +84,12 @@ static void load_parameters(const moe_matmul_job *job, int64_t column, int64_t a
         UNROLL
         for (int64_t v = 0; v < BAND_VECTORS; v++) {
             state->code_bias[v] += 0.5F;
-            state->lifted_bias[v] = state->code_bias[v] * HIGH_HALF;
             survey_codes(&survey, state->code_scale[v], state->code_bias[v]);
         }
     }
     bands->codes = kind_found(survey);
+    if (bands->codes != CODES_IN_INTEGERS)
+        bands->codes = load_lines(matrix, job->first + column, apart, bands) ? CODES_ON_LINES : CODES_ANY;
     for (int64_t b = 0; bands->codes == CODES_IN_INTEGERS && b < bands->count; b++) {
         UNROLL
         for (int64_t v = 0; v < BAND_VECTORS; v++)
@@ -112,13 +144,15 @@ static void run_bands(packed_kernels kernels, const moe_matmul_job *job, int64_t
 static void run_streams(packed_kernels kernels, const moe_matmul_job *job, int64_t count) {
     const moe_plane *data = &job->matrix->parts[MOE_PART_DATA];
     band_set *bands = &((scratch *)job->scratch)->bands;
-    /* Streams that are whole half pages apart would crowd two sets of the cache. */
+    /* Streams that are whole half pages apart would crowd two sets of a small cache. */
     int64_t band_bytes = data->row_stride * MOE_BAND;
-    int64_t length = moe_ceil_div(count, band_bytes % 2048 ? MOST_STREAMS : MOST_STREAMS / 2);
+    const bool crowded = VECTOR_BYTES < 64 && band_bytes % 2048 == 0;
+    int64_t length = moe_ceil_div(count, crowded ? MOST_STREAMS / 2 : MOST_STREAMS);
     if (job->one_stream)
         length = count;
     else if (length * band_bytes % 2048 == 0)
         length |= 1;
+    bands->lead = job->one_stream ? ONE_STREAM_PREFETCH_BYTES : PREFETCH_BYTES;
     bands->bytes_apart = length * MOE_BAND * data->row_stride;
     for (int64_t band = 0; band < length; band++) {
         bands->first = moe_plane_byte(data, job->first + band * MOE_BAND, 0);

@@ -12,22 +12,23 @@
 #define BAND_VECTORS (MOE_BAND / LANES)
 #define MOST_STREAMS 8
 
-/* How far ahead of the work the prefetching runs, in each stream. The widest was tuned on Zen 4. */
-#define PREFETCH_BYTES (VECTOR_BYTES == 64 ? 2048 : 512)
+/* How far ahead of the work the prefetching runs, in each stream. */
+#define PREFETCH_BYTES (VECTOR_BYTES == 64 ? 1024 : 512)
 #define ONE_STREAM_PREFETCH_BYTES 6144
 
 /* What goes with a band from its first input to its last. */
 typedef struct band_state {
     vf sums[BAND_VECTORS][FUSED_ROWS];
     /* For the packings that have them. The first two are as their kind of codes wants them. */
-    vf code_scale[BAND_VECTORS], code_bias[BAND_VECTORS], lifted_bias[BAND_VECTORS];
+    vf code_scale[BAND_VECTORS], code_bias[BAND_VECTORS];
+    vu16 whole[BAND_VECTORS], skipped[BAND_VECTORS]; /* of a moe_code_line */
     vf scale[BAND_VECTORS], offset[BAND_VECTORS]; /* the column's, or the current group's */
 } band_state;
 
 typedef struct band_set {
     band_state states[MOST_STREAMS];
     const uint8_t *first;
-    int64_t count, bytes_apart;
+    int64_t count, bytes_apart, lead; /* The prefetching is `lead` bytes ahead. */
     code_kind codes;
     /* For MOE_FACTOR_TENSOR: the first band's, and the elements from there to the next band's. */
     moe_plane scales, zeros;

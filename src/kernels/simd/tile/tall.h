@@ -1,9 +1,8 @@
 /* The tile of an ISA whose dot product takes one instruction: several rows share each load of the
- * weights, and their sums stay in memory. */
+ * weights, and their sums stay in memory. Its file defines TILE_ROWS. */
 #ifndef MOE_KERNELS_SIMD_TILE_TALL_H
 #define MOE_KERNELS_SIMD_TILE_TALL_H
 
-#define TILE_ROWS 6
 #include "kernels/simd/tile/loop.h"
 
 MOE_INLINE void prepare_panel(int8_format f, int8_panel *panel, int64_t inputs) {

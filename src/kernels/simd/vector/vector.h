@@ -31,6 +31,7 @@
  *   gather_halves                  the first two bytes of each of LANES rows
  *   vf_store_sums(to, v)           four vectors' sums across their lanes, each by the same steps
  *   vu8_bit_fields, with HAS_BIT_FIELDS     optional: bytes from any bits of their lanes
+ *   vu8_look_up_64, vu8_choose              with those: what looks a grid up in registers
  *   narrow_unit                    32 lanes to int8, in an order if one is given (int8_encode.h)
  *   vi_dot_int16, with HAS_INT16_DOT        optional: adds the products of each lane's two halves
  *   PANEL_VECTORS, FLOAT_VECTORS, FUSED_ROWS, DENSE_ROWS, DENSE_COLUMNS, EXACT_ROWS,

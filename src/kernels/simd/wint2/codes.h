@@ -7,8 +7,9 @@
 /* What is known of some columns' codes. Each kind has a cheaper decoder than the one before. */
 typedef enum code_kind {
     CODES_ANY,
-    CODES_15_BITS, /* from 0 to 32767, as they are meant to be */
-    /* Besides, 256 * code_scale and code_zp + 0.5 are whole numbers that fit in 16 bits, as
+    CODES_15_BITS, /* in place: from 0 to 32767, as they are meant to be */
+    CODES_ON_LINES, /* packed: each column has a moe_code_line */
+    /* They have 15 bits, and 256 * code_scale and code_zp + 0.5 are whole numbers that fit in 16 bits, as
      * moe_quantize makes them. The FMA then rounds nothing, and integers can stand in for it. */
     CODES_IN_INTEGERS,
 } code_kind;
@@ -46,6 +47,10 @@ MOE_INLINE vi integer_codes(vi bytes, vf scale, vf bias) {
     return (vi)(vu16_mul_high((vu16)bytes, (vu16)scale) + (vu16)bias);
 }
 
+MOE_INLINE bool are_integers(code_kind kind) {
+    return kind >= CODES_ON_LINES;
+}
+
 /* Multiplying by a power of two changes no rounding, and puts a code in the high half of its lane
  * without a shift. */
 #define HIGH_HALF 65536.0F
@@ -67,9 +72,9 @@ MOE_INLINE void round_codes(code_kind kind, vi values[2]) {
 }
 
 MOE_INLINE void cut_windows(code_kind kind, const vi codes[2], vi quads[2]) {
-    const uint32_t starts = 0x00030609, next = kind == CODES_IN_INTEGERS ? 0x10101010 : 0;
+    const uint32_t starts = 0x00030609, next = are_integers(kind) ? 0x10101010 : 0;
     quads[0] = (vi)vu8_bit_fields((vu)codes[0], starts) & 0x3f3f3f3f;
-    quads[1] = (vi)vu8_bit_fields((vu)codes[kind != CODES_IN_INTEGERS], starts + next) & 0x3f3f3f3f;
+    quads[1] = (vi)vu8_bit_fields((vu)codes[!are_integers(kind)], starts + next) & 0x3f3f3f3f;
 }
 
 #else
@@ -95,7 +100,7 @@ MOE_INLINE void round_codes(code_kind kind, vi values[2]) {
 MOE_INLINE void cut_windows(code_kind kind, const vi codes[2], vi quads[2]) {
     vu16 both = (vu16)codes[0];
     /* The first way spares the busiest ports, but takes a register that float codes cannot. */
-    quads[0] = (vi)(kind == CODES_IN_INTEGERS ? vu16_halve_high(both & 0x7e3f)
+    quads[0] = (vi)(are_integers(kind) ? vu16_halve_high(both & 0x7e3f)
                                               : vu16_join(both, both >> 1) & 0x3f3f);
     quads[1] = (vi)(vu16_join(both >> 3, both << 2) & 0x3f3f);
 }

@@ -6,8 +6,8 @@
 static void multiply(const moe_matmul_job *job, band_set *bands) {
     if (bands->codes == CODES_IN_INTEGERS)
         multiply_rows(KIND(CODES_IN_INTEGERS), job, bands);
-    else if (bands->codes == CODES_15_BITS)
-        multiply_rows(KIND(CODES_15_BITS), job, bands);
+    else if (bands->codes == CODES_ON_LINES)
+        multiply_rows(KIND(CODES_ON_LINES), job, bands);
     else
         multiply_rows(KIND(CODES_ANY), job, bands);
 }
@@ -16,8 +16,8 @@ static void decode(const uint8_t *chunk, int64_t inputs, const band_state *state
                    panel_unit *restrict units, int64_t vector) {
     if (codes == CODES_IN_INTEGERS)
         decode_band(KIND(CODES_IN_INTEGERS), chunk, inputs, state, units, vector);
-    else if (codes == CODES_15_BITS)
-        decode_band(KIND(CODES_15_BITS), chunk, inputs, state, units, vector);
+    else if (codes == CODES_ON_LINES)
+        decode_band(KIND(CODES_ON_LINES), chunk, inputs, state, units, vector);
     else
         decode_band(KIND(CODES_ANY), chunk, inputs, state, units, vector);
 }

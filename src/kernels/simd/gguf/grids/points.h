@@ -10,14 +10,78 @@ typedef struct grid_unit {
     const uint8_t *indices;
     int64_t bytes_apart; /* of those vectors */
     vu signs;            /* as MOE_BITS_BY_QUAD has them; or the extras, if inputs share them */
-    vu points[4];        /* the latest that were looked up */
+    vu points[4];        /* the latest that were looked up, or the two planes of those */
 } grid_unit;
 
 #define GRID_VECTORS 4
 
+#ifdef HAS_BIT_FIELDS
+
+/* Such a grid is looked up in its planes, 64 indices at once. A pair of vectors then has the low
+ * bytes of four indices, and their high ones. */
+MOE_INLINE bool has_planes(const moe_packing *p) {
+    return p->grid.planes != NULL;
+}
+
+/* The entries of a plane, of 64 << levels, with a tree of choices over its pieces. */
+MOE_INLINE vu look_up_plane(const uint8_t *plane, int levels, vu lows, vu highs) {
+    vu found[16];
+    UNROLL
+    for (int64_t i = 0; i < 1 << levels; i++)
+        found[i] = vu8_look_up_64((vu)vi_load(plane + 64 * i), lows);
+    UNROLL
+    for (int level = 0; level < levels; level++) {
+        UNROLL
+        for (int64_t i = 0; i < 1 << (levels - 1 - level); i++)
+            found[i] = vu8_choose(level < 2 ? lows : highs, (level + 6) % 8, found[2 * i],
+                                  found[2 * i + 1]);
+    }
+    return found[0];
+}
+
+MOE_INLINE void planar_pair(const moe_packing *p, grid_unit *unit, int pair, vu quads[2]) {
+    const int top = p->bits - 1, point = 8 * pair / p->grid.inputs, wide = p->grid.high_bits > 0;
+    if (point % 4 == 0) {
+        const uint8_t *lows = unit->indices + (point / 4 << wide) * unit->bytes_apart;
+        UNROLL
+        for (int i = 0; i < 2; i++)
+            unit->points[i] =
+                look_up_plane(p->grid.planes + (i * 256 << p->grid.high_bits), 2 + p->grid.high_bits,
+                              (vu)vi_load(lows), (vu)vi_load(lows + wide * unit->bytes_apart));
+    }
+    uint8_t table[16]; /* whatever lies above a sign */
+    UNROLL
+    for (int i = 0; i < 16; i++)
+        table[i] = p->table[i % (2 << top)];
+    UNROLL
+    for (int i = 0; i < 2; i++) {
+        const int quad = 2 * pair + i;
+        const uint32_t byte = (uint32_t)(4 * quad / p->grid.inputs % 4) * 0x08080808;
+        const uint32_t mask = ((1U << top) - 1) * 0x01010101;
+        const vu codes = p->grid.inputs == 8
+                             ? vu8_bit_fields(unit->points[i], byte + 0x06040200)
+                             : vu8_choose((vu)vi_set(0x01010000), 0,
+                                          vu8_bit_fields(unit->points[0], byte + 0x04000400),
+                                          vu8_bit_fields(unit->points[1], byte + 0x04000400));
+        const vu signs = shift_bits(unit->signs, quad % 2 * 4 + quad / 2, top);
+        quads[i] = vu8_look_up_64(vu_repeat_part(table), (codes & mask) | (signs & ~mask));
+    }
+}
+
+#else
+#define has_planes(p) false
+#define planar_pair(p, unit, pair, quads) (void)0
+#define vu8_bit_fields(words, starts) (words)
+#endif
+
 /* Writes the indices of four points. `highs` starts with the high bits of the first. */
 MOE_INLINE void widen_indices(const moe_packing *p, vu lows, vu highs, vu to[2]) {
     const int apart = moe_extras_of(p).point_bits;
+    if (has_planes(p)) {
+        to[0] = lows;
+        to[1] = vu8_bit_fields(highs, 0x03020100U * (uint32_t)apart);
+        return;
+    }
     const uint32_t mask = ((1U << p->grid.high_bits) - 1) * 0x01000100;
     vu both = vu_join(highs, highs << (16 - 2 * apart));
     to[0] = (lows & 0x00ff00ff) | (both << 8 & mask);
@@ -49,6 +113,10 @@ MOE_INLINE void look_up_points(const moe_packing *p, grid_unit *unit, int first)
 /* The quads of that eight of the unit's inputs. They are taken in order. */
 MOE_INLINE void grid_pair(const moe_packing *p, grid_unit *unit, int pair, vu quads[2]) {
     const int top = p->bits - 1, point = 8 * pair / p->grid.inputs;
+    if (has_planes(p)) {
+        planar_pair(p, unit, pair, quads);
+        return;
+    }
     if (point % 4 == 0)
         look_up_points(p, unit, point);
     if (p->grid.inputs == 4) {
