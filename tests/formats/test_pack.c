@@ -120,7 +120,10 @@ static void takes_about_the_same_bytes(void) {
                 plain += moe_present(moe_part_of(&weight, part))
                              ? span_bytes(*moe_part_of(&weight, part))
                              : 0;
-            assert_in_range(packed_bytes(weight), plain, 64 + plain * 104 / 100);
+            /* WINT2's columns gain a line each, which is as large as their two code parameters. */
+            const size_t lines =
+                moe_present(&weight.code_scale) ? 2 * span_bytes(weight.code_scale) : 0;
+            assert_in_range(packed_bytes(weight), plain, 64 + lines + plain * 104 / 100);
         }
     }
 }

@@ -2,6 +2,7 @@
  * off can turn a weight of 31 into -32, and kernels choose their way to decode by the parameters of
  * a run of columns, so each family of parameters comes alone and mixed with the others. */
 #include "core/fma.h"
+#include "formats/wint2.h"
 #include "support/support.h"
 
 /* A column of one group has 16 bytes, so 16 columns with the same parameters have them all. */
@@ -275,12 +276,30 @@ static void one_column_on_an_edge(void) {
         check_stranger(edges[i]);
 }
 
+/* With a scale of 2.5 and a zero point of 6.5, code b is floor(2.5 b + 7). So the slope is 2.5
+ * times 2^16, no bytes need be skipped, and z is 7. */
+static void nearly_every_column_has_a_line(void) {
+    const moe_code_line known = moe_wint2_line(2.5F, 6.5F);
+    assert_int_equal(known.slope, 163840);
+    assert_int_equal(known.start, 7 << 16);
+    int lacking = 0, wrong = 0;
+    for (int i = 0; i < 4000; i++) {
+        const pair p = i % 4 ? in_range() : i % 8 ? negative() : just_off_the_grid();
+        const moe_code_line line = moe_wint2_line(p.scale, p.zp);
+        lacking += line.start == MOE_NO_LINE;
+        for (uint32_t b = 0; line.start != MOE_NO_LINE && b < 256; b++)
+            wrong += (uint16_t)(((b + line.start % 65536) * line.slope >> 16) +
+                                line.start / 65536) != (uint16_t)(int32_t)code_of(p, (int)b);
+    }
+    assert_int_equal(wrong, 0);
+    assert_in_range(lacking, 0, 40);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(each_family_across_a_matrix),
-        TEST(all_families_in_one_matrix),
-        TEST(one_stranger_in_a_uniform_matrix),
-        TEST(one_column_on_an_edge),
+        TEST(each_family_across_a_matrix),      TEST(all_families_in_one_matrix),
+        TEST(one_stranger_in_a_uniform_matrix), TEST(one_column_on_an_edge),
+        TEST(nearly_every_column_has_a_line),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

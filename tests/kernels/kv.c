@@ -141,6 +141,6 @@ const kernel kv_kernels[] = {
     {ENTRY(kv.sum_squares), PORTABLE | FLOAT, check_sum_squares, 0},
     {ENTRY(kv.normalize), PORTABLE | FLOAT, check_normalize, 0},
     {ENTRY(kv.rope), PORTABLE | FLOAT, check_rope, 0},
-    {ENTRY(kv.quantize), PORTABLE | FLOAT, check_quantize, 0},
+    {ENTRY(kv.quantize), PORTABLE | VECTOR, check_quantize, 0},
     {0},
 };

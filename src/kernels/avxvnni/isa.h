@@ -7,8 +7,7 @@
 
 #include "kernels/simd/vector/dot32.h"
 
-/* Only the signed operand can come from memory. */
-#define DOT_SWAP_LIMIT 128
+#define DOT_SWAP_LIMIT 0
 
 MOE_INLINE int32_t dot_start_word(int8_format f, int32_t low_sum, int32_t high_sum) {
     return -f.zero * (low_sum + high_sum);

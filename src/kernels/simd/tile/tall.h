@@ -15,16 +15,16 @@ MOE_INLINE void tile_group(int8_format f, int rows, const panel_unit *units,
     UNROLL
     for (int input = group; input < group + f.group; input += 4) {
         const vi *quads = units[input / MOE_UNIT].quads[input % MOE_UNIT / 4];
-        vi weights[PANEL_VECTORS];
+        /* Whichever are fewer, rows or vectors, stay in registers. */
         UNROLL
-        for (int v = 0; v < PANEL_VECTORS; v++)
-            weights[v] = quads[v];
-        UNROLL
-        for (int r = 0; r < rows; r++) {
-            UNROLL
-            for (int v = 0; v < PANEL_VECTORS; v++)
-                feed_row(f, &sums[v], r, input, weights[v], quad_at(x[r], input),
-                         run_start(f, x[r], input));
+        for (int i = 0; i < rows * PANEL_VECTORS; i++) {
+            const int r = TILE_ROWS < PANEL_VECTORS ? i % rows : i / PANEL_VECTORS;
+            const int v = TILE_ROWS < PANEL_VECTORS ? i / rows : i % PANEL_VECTORS;
+            vi weights = quads[v];
+            if (TILE_ROWS < PANEL_VECTORS)
+                COMPUTE_HERE(weights);
+            feed_row(f, &sums[v], r, input, weights, quad_at(x[r], input),
+                     run_start(f, x[r], input));
         }
     }
     UNROLL
