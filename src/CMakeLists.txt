@@ -4,8 +4,9 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS
 list(APPEND sources kernels/backends.c kernels/grids.c kernels/grid_planes.c)
 include(kernels/isas.cmake)
 
-# For madvise.
-set_source_files_properties(runtime/scratch.c PROPERTIES COMPILE_DEFINITIONS _DEFAULT_SOURCE)
+# Only these call the operating system.
+file(GLOB runtime runtime/*.c)
+set_source_files_properties(${runtime} PROPERTIES COMPILE_DEFINITIONS _GNU_SOURCE)
 
 add_library(moeops ${sources})
 add_library(moeops::moeops ALIAS moeops)
@@ -23,7 +24,8 @@ set_target_properties(moeops PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
   ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 target_compile_options(moeops PRIVATE ${strict_math} -fno-math-errno)
-target_link_libraries(moeops PRIVATE m)
+# As a flag and not as an imported target, like OpenMP below.
+target_link_libraries(moeops PRIVATE m -pthread)
 if(WIN32)
   set_target_properties(moeops PROPERTIES DEFINE_SYMBOL MOE_BUILDING_DLL)
 endif()
@@ -45,9 +47,8 @@ if(MOEOPS_OPENMP)
   # By path and not by imported target, so that a C++-only project can link the static library.
   target_link_libraries(moeops PRIVATE ${OpenMP_C_LIBRARIES})
 else()
-  message(STATUS "Without OpenMP, moeops runs on one thread unless you give a context your own "
-                 "(parallel_for or moe_team_run). For threads of its own, install OpenMP "
-                 "(${openmp_hint}), and configure with -DMOEOPS_OPENMP=ON.")
+  message(STATUS "Without OpenMP, moeops starts threads of its own. To share a host's OpenMP "
+                 "threads, install it (${openmp_hint}), and configure with -DMOEOPS_OPENMP=ON.")
 endif()
 
 if(MOEOPS_INSTALL)
@@ -65,9 +66,9 @@ if(MOEOPS_INSTALL)
        ${CMAKE_INSTALL_FULL_INCLUDEDIR})
   list(JOIN OpenMP_C_LIBRARIES " " pc_dependencies)
   if(BUILD_SHARED_LIBS)
-    set(pc_private "${pc_dependencies} -lm")
+    set(pc_private "${pc_dependencies} -lm -pthread")
   else()
-    set(pc_public "${pc_dependencies} -lm")
+    set(pc_public "${pc_dependencies} -lm -pthread")
   endif()
   configure_file(moeops.pc.in moeops.pc @ONLY)
   install(FILES ${CMAKE_CURRENT_BINARY_DIR}/moeops.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -45,7 +45,7 @@ endif()
 
 file(GLOB tests CONFIGURE_DEPENDS ops/test_*.c formats/test_*.c runtime/test_*.c)
 if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux)
-  list(FILTER tests EXCLUDE REGEX "/test_affinity[.]c$")
+  list(FILTER tests EXCLUDE REGEX "/test_(affinity|limits|paging)[.]c$")
 endif()
 foreach(source ${tests})
   string(REGEX REPLACE ".*/test_(.*)\\.c$" "\\1" name ${source})

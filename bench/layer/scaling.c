@@ -3,6 +3,7 @@
  * if memory bandwidth and wake-ups were free. */
 #include "layer/scaling.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "layer/batches.h"
@@ -73,7 +74,9 @@ void bench_scaling(const char *backend, int32_t workers, const layer_options *op
     must(NULL, moe_context_create(&pooled, &ctx));
     char item[64];
     for (const char *shapes = options->shapes; next_item(&shapes, item);) {
-        entry e = {.library = "moeops", .format = "wint2"};
+        entry e = {.library = "moeops"};
+        if (sscanf(options->contenders, "moeops:%15[a-z0-9_-]:%31[a-z+]", e.format, e.variant) < 1)
+            die("--scaling takes one contender, of moeops");
         entry_setup setup = {.shape = shape_named(item), .ctx = ctx};
         set_up_moeops(&e, &setup);
         for (const char *list = options->tokens; next_item(&list, item);)

@@ -13,9 +13,8 @@ typedef struct moe_context moe_context;
 typedef void (*moe_task_fn)(void *job, int64_t task, int32_t worker);
 
 typedef struct moe_context_options {
-    /* 0: OpenMP's default, which follows OMP_NUM_THREADS and the affinity mask. An OpenMP runtime
-     * ends the process if it cannot start a thread; with 1, or with parallel_for, none is asked to.
-     */
+    /* 0: OMP_NUM_THREADS, or else one for each physical core in the affinity mask, within the
+     * cgroup's CPU quota. If some cannot start, calls go on with the rest. */
     int32_t threads;
     /* One of moe_backend_name(). NULL: $MOEOPS_BACKEND, else the best that can run here. */
     const char *backend;
@@ -46,7 +45,8 @@ MOE_API moe_status moe_context_set_threads(moe_context *ctx, int32_t threads);
  * failure, nothing changes. */
 MOE_API moe_status moe_context_reserve(moe_context *ctx, size_t bytes);
 
-/* Gives all scratch back, reserved or not. Does nothing for NULL. */
+/* Gives all scratch back, reserved or not, and ends any threads but OpenMP's. Does nothing for
+ * NULL. */
 MOE_API void moe_context_trim(moe_context *ctx);
 
 /* The scratch that the context holds now. */
@@ -58,7 +58,8 @@ MOE_API const char *moe_last_error(const moe_context *ctx);
 
 /* For hosts that enter an op on all their threads at once, as ggml does. Each of the nth threads
  * calls this with its own ith. Thread 0 runs body, and the others serve the tasks of its ops, in
- * place of the context's own threads, until it returns. All return its status. */
+ * place of the context's own threads, until it returns. All return its status, and the
+ * context must last until all have. Thread 0 does not wait for one that comes late. */
 MOE_API moe_status moe_team_run(moe_context *ctx, int32_t ith, int32_t nth,
                                 moe_status (*body)(moe_context *ctx, void *user), void *user);
 

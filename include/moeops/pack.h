@@ -11,10 +11,17 @@
  * weight may be as moe_weight_describe left it, with no memory. ctx may be NULL. */
 MOE_API moe_status moe_pack_bytes(moe_context *ctx, const moe_weight *weight, size_t *bytes);
 
+/* A mapped file's pages can be dropped, and packed ones cannot. So packing should take no more than
+ * this: four fifths of what the machine and the process's cgroups have left. Outside Linux it is
+ * SIZE_MAX. */
+MOE_API size_t moe_room_for_packing(void);
+
 typedef struct moe_pack_args {
     moe_weight weight; /* of any format, at any strides */
     /* out: U8 [moe_pack_bytes or more], contiguous. It needs malloc's alignment; 64 bytes is
-     * fastest, and so are huge pages. The bytes may be moved afterwards. */
+     * fastest, and so are huge pages. The bytes may be moved afterwards. On several NUMA nodes,
+     * pages that are yet untouched are placed among those, and so mostly lose any advice to be
+     * huge. */
     moe_tensor out;
     /* out, optional: set to {MOE_FORMAT_PACKED, .data = out, .bias = weight.bias}. The bias is not
      * copied. */

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -57,15 +56,11 @@ def taken() -> Iterator[_native.Context]:
         vars(_context).update(state)
 
 
-# A forked child runs on one thread, which only a new context would report.
-os.register_at_fork(after_in_child=lambda: setattr(_context, "choice", None))
-
-
 def set_num_threads(threads: int | None) -> None:
     """Sets the number of threads of every later call in this process.
 
     None or 0 is the default: `torch.get_num_threads()` once PyTorch is imported, and until then
-    OpenMP's default, which follows OMP_NUM_THREADS and the affinity mask.
+    OMP_NUM_THREADS, or one for each physical core within the cgroup's CPU quota.
     """
     global _threads
     threads = 0 if threads is None else threads

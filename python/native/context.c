@@ -71,3 +71,8 @@ PyObject *layer_scratch_bytes(PyObject *module, PyObject *args) {
         return NULL;
     return PyLong_FromSize_t(bytes);
 }
+
+PyObject *room_for_packing(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    return PyLong_FromSize_t(moe_room_for_packing());
+}

@@ -107,6 +107,7 @@ PyMODINIT_FUNC PyInit__native(void) {
         {"run", run, METH_VARARGS, NULL},
         {"scratch_bytes", scratch_bytes, METH_O, NULL},
         {"set_threads", set_threads, METH_VARARGS, NULL},
+        {"room_for_packing", room_for_packing, METH_NOARGS, NULL},
         {"trim", trim, METH_O, NULL},
         {"weight_shape", weight_shape, METH_VARARGS, NULL},
         {0},

@@ -9,6 +9,7 @@
 typedef struct context_memory {
     moe_context context;
     moe_team team;
+    moe_own_threads own;
     moe_kernels kernels;
 } context_memory;
 
@@ -66,8 +67,7 @@ static bool check_options(moe_call *call, const moe_context_options *options) {
 }
 
 static int32_t thread_count(const moe_context_options *options) {
-    bool can_thread = options->parallel_for || moe_has_own_threads();
-    return options->threads > 0 && can_thread ? options->threads : moe_default_threads();
+    return options->threads > 0 ? options->threads : moe_default_threads();
 }
 
 static moe_context *create(moe_call *call, const moe_context_options *options) {
@@ -90,7 +90,12 @@ static moe_context *create(moe_call *call, const moe_context_options *options) {
     ctx->reference = backend == moe_backend_at(0);
     ctx->kernels = &memory->kernels;
     ctx->one_stream = cpu & MOE_CPU_ONE_STREAM;
+    moe_team_init(&memory->team);
+    moe_team_init(&memory->own.team);
     ctx->team = &memory->team;
+    ctx->own = &memory->own;
+    ctx->homes = moe_usable_homes();
+    ctx->home_of = moe_current_home;
     ctx->threads = thread_count(options);
     ctx->parallel_for = options->parallel_for;
     ctx->pool = options->pool;
@@ -116,7 +121,9 @@ void moe_context_destroy(moe_context *ctx) {
     if (!ctx)
         return;
     moe_allocator allocator = ctx->allocator;
-    moe_scratch_free(&ctx->scratch, &allocator);
+    moe_context_trim(ctx);
+    moe_team_destroy(ctx->team);
+    moe_team_destroy(&ctx->own->team);
     moe_release(&allocator, ctx);
 }
 

@@ -1,11 +1,22 @@
 #include "api/weight/experts.h"
 #include "formats/packed_weight.h"
+#include "runtime/limits.h"
+
+/* Of a matrix's bytes at one home. With fewer, huge pages would leave too many at another. */
+#define LEAST_IN_HUGE_PAGES ((int64_t)32 << 20)
+
+size_t moe_room_for_packing(void) {
+    const double room = 0.8 * moe_free_memory("");
+    return room < (double)PTRDIFF_MAX ? (size_t)room : SIZE_MAX;
+}
 
 /* Packs the weight into `memory`, and leaves it describing the copy. */
 static void pack(const moe_context *ctx, moe_projection *weight, void *memory) {
     moe_projection plain = *weight;
     moe_packed_header header = moe_packed_header_of(&plain);
-    moe_place_packed(&plain, memory, weight);
+    const int64_t bytes = moe_place_packed(&plain, memory, weight);
+    if (ctx->homes > 1 && bytes < plain.experts * ctx->homes * LEAST_IN_HUGE_PAGES)
+        moe_refuse_huge_pages(memory, bytes);
     /* Each part's alignment leaves a few bytes before it, at most. */
     for (int part = 0; part < MOE_PART_COUNT; part++) {
         const moe_plane *plane = &weight->first.parts[part];
@@ -14,7 +25,7 @@ static void pack(const moe_context *ctx, moe_projection *weight, void *memory) {
             memset((char *)plane->data - (size - 1), 0, size - 1);
     }
     memcpy(memory, &header, sizeof header);
-    moe_run_repack(ctx, &plain, weight);
+    moe_run_repack(ctx, &plain, weight, ctx->homes);
 }
 
 /* Checks a weight with its bias, which stays where it is, and so takes no room. */

@@ -1,4 +1,5 @@
 #include "api/weight/experts.h"
+#include "runtime/parallel.h"
 
 moe_status moe_context_reserve(moe_context *ctx, size_t bytes) {
     moe_call call;
@@ -10,8 +11,10 @@ moe_status moe_context_reserve(moe_context *ctx, size_t bytes) {
 }
 
 void moe_context_trim(moe_context *ctx) {
-    if (ctx)
-        moe_scratch_free(&ctx->scratch, &ctx->allocator);
+    if (!ctx)
+        return;
+    moe_scratch_free(&ctx->scratch, &ctx->allocator);
+    moe_stop_threads(ctx->own);
 }
 
 size_t moe_context_scratch_bytes(const moe_context *ctx) {

@@ -25,10 +25,11 @@ moe_status moe_team_run(moe_context *ctx, int32_t ith, int32_t nth,
         return moe_team_serve(ctx->team, ith, nth);
 
     int32_t own_threads = ctx->threads;
-    ctx->threads = ctx->team->size = nth;
+    ctx->threads = nth;
+    moe_team_begin(ctx->team, nth);
     ctx->message[0] = '\0';
     moe_status status = body(ctx, user);
     ctx->threads = own_threads;
-    moe_team_dismiss(ctx->team, status);
+    moe_team_end(ctx->team, status);
     return status;
 }

@@ -55,6 +55,6 @@ moe_status moe_unpack(moe_context *ctx, const moe_unpack_args *args) {
     moe_projection packed, plain;
     if (moe_call_begin(&call, ctx, __func__, args) && check_packed(&call, &args->packed, &packed) &&
         check_target(&call, &args->weight, &packed, &plain) && moe_check_overlap(&call, NULL, NULL))
-        moe_run_repack(ctx, &packed, &plain);
+        moe_run_repack(ctx, &packed, &plain, 1);
     return moe_call_end(&call);
 }

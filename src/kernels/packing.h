@@ -168,9 +168,9 @@ MOE_INLINE int64_t moe_code_bytes(const moe_packing *p, int64_t inputs) {
     return inputs / MOE_UNIT * (p->kind == MOE_CODE_WINT2 ? 1 : 4) * p->bits;
 }
 
-/* A WINT2 column's codes without floats: that of byte b is ((b + c) * slope >> 16) + z, modulo 2^16.
- * `start` has c in its low half and z in its high, and b + c fits in 16 bits. Packed, an expert's
- * slopes follow its code_scale, and its starts its code_zp. */
+/* A WINT2 column's codes without floats: that of byte b is ((b + c) * slope >> 16) + z, modulo
+ * 2^16. `start` has c in its low half and z in its high, and b + c fits in 16 bits. Packed, an
+ * expert's slopes follow its code_scale, and its starts its code_zp. */
 typedef struct moe_code_line {
     uint32_t slope, start;
 } moe_code_line;

@@ -47,8 +47,10 @@ bool moe_run_quantize_with_feedback(moe_call *call, const moe_quantize_args *arg
                                     const moe_projection *weight);
 
 /* Copies a weight into another of the same shape and packing: it packs, or unpacks. A part that
- * `to` lacks is left out. It moves bits and has no formula, so it serves the reference too. */
-void moe_run_repack(const moe_context *ctx, const moe_projection *from, const moe_projection *to);
+ * `to` lacks is left out. It moves bits and has no formula, so it serves the reference too. The
+ * pages of `to` that are new are placed among so many homes. */
+void moe_run_repack(const moe_context *ctx, const moe_projection *from, const moe_projection *to,
+                    int32_t homes);
 
 bool moe_run_expert_ffn(moe_call *call, const moe_expert_ffn_args *args,
                         const moe_row_groups *groups);

@@ -3,8 +3,9 @@
 
 #include <moeops/context.h>
 
+#include "runtime/paging.h"
+#include "runtime/pool.h"
 #include "runtime/scratch.h"
-#include "runtime/team.h"
 
 #define MOE_MESSAGE_SIZE 512
 
@@ -13,6 +14,13 @@
 
 /* The memory that an op may use for one piece of a long batch. */
 #define MOE_DEFAULT_PIECE_BYTES ((int64_t)128 << 20)
+
+typedef struct moe_own_threads {
+    moe_team team; /* of OpenMP's threads */
+    moe_pool *pool;
+    int32_t proven; /* So many have started before, and OpenMP is asked for no more. */
+    uint32_t forks; /* of the process, when the pool began */
+} moe_own_threads;
 
 struct moe_context {
     const char *backend;
@@ -24,7 +32,12 @@ struct moe_context {
     void *pool;
     int64_t grain, piece_bytes; /* tests lower them, to reach every cut with small inputs */
     moe_allocator allocator;
-    moe_team *team; /* by pointer, since it changes under a const context */
+    int32_t homes;
+    int32_t (*home_of)(int32_t worker);
+    /* The host's threads, and ours. They are pointers, since they change under a const context. */
+    moe_team *team;
+    moe_own_threads *own;
+    moe_paging paging;
     moe_scratch_pool scratch;
     char message[MOE_MESSAGE_SIZE];
 };

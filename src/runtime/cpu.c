@@ -34,7 +34,8 @@ moe_cpu_features moe_x86_features(moe_x86_id id) {
         return avx2;
     if (!has(id.leaf7_ecx, LEAF7_ECX_VNNI))
         return avx2 | MOE_CPU_AVX512F;
-    return avx2 | MOE_CPU_AVX512F | MOE_CPU_AVX512 | (has(id.leaf7_ecx, LEAF7_ECX_VBMI) ? MOE_CPU_AVX512_VBMI : 0U) |
+    return avx2 | MOE_CPU_AVX512F | MOE_CPU_AVX512 |
+           (has(id.leaf7_ecx, LEAF7_ECX_VBMI) ? MOE_CPU_AVX512_VBMI : 0U) |
            (has(id.leaf7_1_eax, LEAF7_1_BF16) && id.leaf0_ebx == LEAF0_AMD ? MOE_CPU_AVX512_BF16
                                                                            : 0U);
 }

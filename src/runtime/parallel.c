@@ -1,7 +1,14 @@
 /* All of the library's OpenMP is in this file. */
 #include "runtime/parallel.h"
 
-#include "runtime/fp_mode.h"
+#include <stdlib.h>
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+#ifdef __linux__
+#include "runtime/files.h"
+#endif
 
 #define TASKS_PER_THREAD 8
 
@@ -13,120 +20,136 @@ int64_t moe_task_count(const moe_context *ctx, int64_t items, int64_t cost) {
     return ctx->threads > 1 ? moe_max(tasks, 1) : 1;
 }
 
-typedef struct loop {
-    moe_task_fn run;
-    void *job;
-} loop;
-
-static void run_in_default_mode(void *job, int64_t task, int32_t worker) {
-    const loop *work = job;
-    moe_fp_mode mode = moe_fp_enter();
-    work->run(work->job, task, worker);
-    moe_fp_leave(mode);
-}
-
-#ifdef _OPENMP
-
-#include <omp.h>
-#include <stdatomic.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-/* A forked child inherits OpenMP's record of its threads but not the threads, and would wait for
- * them for ever. The host may have started them, so the watch begins when the library is loaded. */
-static bool forked;
+/* A forked child inherits the records of threads but not the threads, and OpenMP would wait for
+ * them for ever. The host may have started those, so the watch begins when the library is loaded.
+ */
+static uint32_t forks;
 
 #ifndef _WIN32
 
-#include <pthread.h>
-
 static void note_fork(void) {
-    forked = true;
+    forks++;
 }
 
 /* For a fork that came before the library was loaded, Linux keeps a flag: "forked but no exec". It
  * is the ninth field of the process's status, whose second is a name in brackets. */
-static bool forked_before_loading(void) {
-#ifdef __linux__
-    char line[256] = "";
-    FILE *file = fopen("/proc/self/stat", "re");
-    if (file) {
-        line[fread(line, 1, sizeof line - 1, file)] = '\0';
-        fclose(file);
-    }
-    const char *field = strrchr(line, ')');
+__attribute__((constructor)) static void watch_for_fork(void) {
+#if defined(__linux__) && defined(_OPENMP)
+    lines l = open_lines("", "proc/self/stat");
+    const char *field = next_line(&l) ? strrchr(l.text, ')') : NULL;
     for (int i = 2; field && i < 9; i++)
         field = strchr(field + 1, ' ');
-    return field && (strtoul(field, NULL, 10) & 0x40);
-#else
-    return false;
+    forks = field && (strtoul(field, NULL, 10) & 0x40);
+    close_lines(&l);
 #endif
-}
-
-__attribute__((constructor)) static void watch_for_fork(void) {
-    forked = forked_before_loading();
     pthread_atfork(NULL, NULL, note_fork);
 }
 
 #endif
 
-static bool run_on_own_threads(int32_t threads, int64_t tasks, loop *work) {
-    if (forked)
-        return false;
-    /* Tasks are claimed one by one, so that any number of granted threads finishes them. The team
-     * keeps its size when tasks are few, because a runtime may end the threads that it leaves out.
-     */
-    _Atomic int64_t next = 0;
-#pragma omp parallel num_threads(threads)
-    {
-        int32_t worker = omp_get_thread_num();
-        for (int64_t task; (task = atomic_fetch_add(&next, 1)) < tasks;)
-            run_in_default_mode(work, task, worker);
-    }
-    return true;
-}
-
 int32_t moe_default_threads(void) {
-    int64_t threads = moe_min(omp_get_max_threads(), omp_get_thread_limit());
-    return forked ? 1 : (int32_t)moe_clamp(threads, 1, MOE_MAX_THREADS);
-}
-
-bool moe_has_own_threads(void) {
-    return !forked;
-}
-
-#else
-
-static bool run_on_own_threads(int32_t threads, int64_t tasks, loop *work) {
-    (void)threads, (void)tasks, (void)work;
-    return false;
-}
-
-int32_t moe_default_threads(void) {
-    return 1;
-}
-
-bool moe_has_own_threads(void) {
-    return false;
-}
-
+    const char *variable = getenv("OMP_NUM_THREADS");
+    const long asked = variable ? strtol(variable, NULL, 10) : 0;
+    int64_t threads = asked > 0 ? asked : moe_this_machine()->cores;
+#ifdef _OPENMP /* The host may have called omp_set_num_threads. */
+    const int theirs = omp_get_max_threads();
+    threads = asked > 0 || theirs != omp_get_num_procs() ? theirs : moe_min(threads, theirs);
+    threads = moe_min(threads, omp_get_thread_limit());
 #endif
+    return (int32_t)moe_clamp(threads, 1, MOE_MAX_THREADS);
+}
+
+void moe_stop_threads(moe_own_threads *own) {
+    (own->forks == forks ? moe_pool_stop : moe_pool_abandon)(own->pool);
+    own->pool = NULL;
+}
+
+/* Returns whether to use OpenMP; if not, the pool is ready, unless there is no memory for it.
+ * OpenMP ends the process if a thread cannot start, so the pool tries each new number first. */
+static bool prepare_threads(moe_own_threads *own, int32_t threads) {
+    if (forks == 0 && threads <= own->proven)
+        return true;
+    if (own->pool && own->forks == forks && own->pool->wanted == threads)
+        return false;
+    moe_stop_threads(own);
+    own->pool = moe_pool_start(threads);
+    own->forks = forks;
+#ifdef _OPENMP
+    if (forks == 0 && own->pool && own->pool->started == threads) {
+        moe_stop_threads(own);
+        own->proven = threads;
+        return true;
+    }
+#endif
+    return false;
+}
+
+void moe_run_stages(const moe_context *ctx, bool worthwhile, void (*stages)(void *job), void *job) {
+#ifdef _OPENMP
+    moe_team *team = &ctx->own->team;
+    /* The team keeps its size, because a runtime may end the threads that it leaves out. */
+    if (worthwhile && ctx->threads > 1 && ctx->team->size + team->size == 0 && !ctx->parallel_for &&
+        prepare_threads(ctx->own, ctx->threads)) {
+#pragma omp parallel num_threads(ctx->threads)
+        if (omp_get_thread_num() > 0) {
+            moe_team_serve(team, omp_get_thread_num(), omp_get_num_threads());
+        } else {
+            moe_team_begin(team, omp_get_num_threads());
+            stages(job);
+            moe_team_end(team, MOE_OK);
+        }
+        return;
+    }
+#endif
+    (void)ctx, (void)worthwhile;
+    stages(job);
+}
+
+/* A host's pool deals out turns, and each runs whichever task suits its thread. */
+static void take_turn(void *data, int64_t task, int32_t worker) {
+    moe_loop *loop = data;
+    if (loop->tasks.homes > 1) {
+        moe_loop_work(loop, worker, 1);
+        return;
+    }
+    const moe_fp_mode mode = moe_fp_enter();
+    loop->tasks.run(loop->tasks.job, task, worker);
+    moe_fp_leave(mode);
+}
+
+typedef struct one_loop {
+    const moe_context *ctx;
+    moe_tasks tasks;
+} one_loop;
+
+static void share(void *data) {
+    const one_loop *loop = data;
+    moe_team_share(&loop->ctx->own->team, loop->tasks);
+}
+
+static void run_tasks(const moe_context *ctx, moe_tasks tasks) {
+    const bool shared = tasks.count > 1 && ctx->threads > 1;
+    moe_team *team = ctx->team->size > 0 ? ctx->team : &ctx->own->team;
+    if (shared && team->size > 0) {
+        moe_team_share(team, tasks);
+    } else if (shared && ctx->parallel_for) {
+        moe_loop loop;
+        moe_loop_open(&loop, tasks);
+        ctx->parallel_for(ctx->pool, take_turn, &loop, tasks.count);
+    } else if (shared && prepare_threads(ctx->own, ctx->threads)) {
+        moe_run_stages(ctx, true, share, &(one_loop){ctx, tasks});
+    } else if (shared && ctx->own->pool) {
+        moe_team_share(&ctx->own->pool->team, tasks);
+    } else {
+        for (int64_t task = 0; task < tasks.count; task++)
+            tasks.run(tasks.job, task, 0);
+    }
+}
 
 void moe_parallel_for(const moe_context *ctx, int64_t tasks, moe_task_fn run, void *job) {
-    if (tasks > 1 && ctx->threads > 1) {
-        loop work = {run, job};
-        if (ctx->team->size > 0) {
-            moe_team_share(ctx->team, tasks, run_in_default_mode, &work);
-            return;
-        }
-        if (ctx->parallel_for) {
-            ctx->parallel_for(ctx->pool, run_in_default_mode, &work, tasks);
-            return;
-        }
-        if (run_on_own_threads(ctx->threads, tasks, &work))
-            return;
-    }
-    for (int64_t task = 0; task < tasks; task++)
-        run(job, task, 0);
+    run_tasks(ctx, (moe_tasks){run, job, tasks, 1, ctx->home_of});
+}
+
+void moe_parallel_by_home(const moe_context *ctx, int64_t tasks, moe_task_fn run, void *job) {
+    run_tasks(ctx, (moe_tasks){run, job, tasks, ctx->homes, ctx->home_of});
 }

@@ -8,6 +8,13 @@
  * thread, as worker 0. */
 void moe_parallel_for(const moe_context *ctx, int64_t tasks, moe_task_fn run, void *job);
 
+/* The same, where task t reads memory at home t % ctx->homes. */
+void moe_parallel_by_home(const moe_context *ctx, int64_t tasks, moe_task_fn run, void *job);
+
+/* Calls `stages` on this thread. If that is worthwhile, OpenMP's threads gather once for all its
+ * loops, and not for each. */
+void moe_run_stages(const moe_context *ctx, bool worthwhile, void (*stages)(void *job), void *job);
+
 /* Into how many tasks to cut `items` things that cost `cost` each (see MOE_DEFAULT_GRAIN): one for
  * small work, else a few per thread. */
 int64_t moe_task_count(const moe_context *ctx, int64_t items, int64_t cost);
@@ -24,7 +31,6 @@ static inline bool moe_floods_cache(const moe_context *ctx, int64_t bytes) {
 
 int32_t moe_default_threads(void);
 
-/* False without OpenMP and in a forked child, where only the host's pool gives threads. */
-bool moe_has_own_threads(void);
+void moe_stop_threads(moe_own_threads *own);
 
 #endif

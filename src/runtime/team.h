@@ -1,34 +1,48 @@
-/* The host's threads, while they are all inside moe_team_run. Thread 0 leads, and the others serve.
- */
+/* Threads that serve one leader's loops for the length of a call. The leader waits for tasks, and
+ * not for threads, so one that is late or slow holds up only the task that it has. */
 #ifndef MOE_RUNTIME_TEAM_H
 #define MOE_RUNTIME_TEAM_H
 
-#include <moeops/context.h>
-#include <stdatomic.h>
+#include <pthread.h>
 
-#include "runtime/util.h"
+#include "runtime/loop.h"
 
-/* Zero is a team at rest. The leader writes the plain fields, and only between meetings. */
+/* Where threads sleep that have spun long enough. */
+typedef struct moe_gate {
+    _Atomic int32_t sleepers;
+    pthread_mutex_t lock;
+    pthread_cond_t opened;
+} moe_gate;
+
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the counters have their own lines */
 typedef struct moe_team {
-    int32_t size;    /* 0 unless a body is running */
-    moe_task_fn run; /* NULL: the body has returned */
-    void *job;
-    int64_t tasks;
-    moe_status status;
+    moe_loop loop;
+    int32_t size;          /* the leader's: 0 between calls */
+    int32_t cpus;          /* the process's */
+    int64_t patience;      /* nanoseconds of spinning before sleep */
     atomic_bool reporting; /* a thread is writing the context's message */
-    _Alignas(MOE_CACHE_LINE) _Atomic int64_t next_task;
-    _Alignas(MOE_CACHE_LINE) _Atomic int32_t arrived;
-    _Atomic uint32_t meetings;
+
+    /* What the leader writes, and the others spin on. */
+    _Alignas(MOE_CACHE_LINE) _Atomic int64_t news;
+    _Atomic uint64_t
+        call; /* its number in the high half, and then its size and whether it is over */
+    moe_status status;
+
+    _Alignas(MOE_CACHE_LINE) _Atomic int64_t unfinished; /* tasks */
+    _Alignas(MOE_CACHE_LINE) _Atomic int64_t staying;    /* threads yet to leave the call */
+    _Alignas(MOE_CACHE_LINE) moe_gate for_leader, for_servers;
+    uint32_t served[MOE_MAX_THREADS]; /* the latest call that each has left */
 } moe_team;
 
-/* For the leader: runs every task once, and returns when all are done. */
-void moe_team_share(moe_team *team, int64_t tasks, moe_task_fn run, void *job);
+void moe_team_init(moe_team *team);
+void moe_team_destroy(moe_team *team);
 
-/* For the leader: lets the others return this status. */
-void moe_team_dismiss(moe_team *team, moe_status status);
+/* For the leader, who is worker 0. */
+void moe_team_begin(moe_team *team, int32_t size);
+void moe_team_share(moe_team *team, moe_tasks tasks);
+void moe_team_end(moe_team *team, moe_status status);
 
-/* For the others: runs tasks until they are dismissed. */
+/* For each of the others, once for each call: runs tasks until it ends, and returns its status. */
 moe_status moe_team_serve(moe_team *team, int32_t worker, int32_t size);
 
 #endif

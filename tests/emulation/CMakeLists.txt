@@ -9,7 +9,7 @@ foreach(isa AVXVNNI AVX512)
     string(APPEND features "|MOE_CPU_${isa}")
   endif()
 endforeach()
-string(REPLACE "MOE_CPU_AVX512" 
+string(REPLACE "MOE_CPU_AVX512"
        "MOE_CPU_AVX512F|MOE_CPU_AVX512|MOE_CPU_AVX512_VBMI|MOE_CPU_AVX512_BF16" features ${features})
 
 get_target_property(sources moeops SOURCES)

@@ -286,13 +286,13 @@ static void nearly_every_column_has_a_line(void) {
     for (int i = 0; i < 4000; i++) {
         const pair p = i % 4 ? in_range() : i % 8 ? negative() : just_off_the_grid();
         const moe_code_line line = moe_wint2_line(p.scale, p.zp);
-        lacking += line.start == MOE_NO_LINE;
+        lacking += i % 4 && line.start == MOE_NO_LINE;
         for (uint32_t b = 0; line.start != MOE_NO_LINE && b < 256; b++)
             wrong += (uint16_t)(((b + line.start % 65536) * line.slope >> 16) +
                                 line.start / 65536) != (uint16_t)(int32_t)code_of(p, (int)b);
     }
     assert_int_equal(wrong, 0);
-    assert_in_range(lacking, 0, 40);
+    assert_in_range(lacking, 0, 8);
 }
 
 int main(void) {

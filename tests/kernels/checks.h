@@ -18,7 +18,7 @@ enum {
     WITH_BF16 = 1 << 8,
     VECTOR = NEON | AVX2 | AVX512,
     FLOAT = NEON | AVX2 | AVX512F, /* for the kernels that gain nothing by VNNI */
-    DOT = VECTOR | AVXVNNI, /* those with an integer dot product of their own */
+    DOT = VECTOR | AVXVNNI,        /* those with an integer dot product of their own */
 };
 
 typedef struct kernel {

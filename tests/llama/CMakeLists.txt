@@ -1,6 +1,3 @@
-moeops_add_test(llama_memory "free_memory.c;${PROJECT_SOURCE_DIR}/src/llama/weights/memory.c"
-  moeops_test_support)
-
 # The plug-in itself needs no ggml to build. With one, ctest tries it there.
 find_package(ggml CONFIG QUIET)
 if(NOT TARGET ggml::ggml-cpu)

@@ -77,6 +77,18 @@ def test_without_repacking_weights_are_read_in_place(logits, model):
     assert run(LAUNCHER, "--in-place", logits, model("glm4")) == (found, lines)
 
 
+def test_a_model_that_does_not_fit_keeps_its_experts_mapped(logits, model, tmp_path):
+    """An open GGUF file of a terabyte, all hole, stands for the model's other parts."""
+    with (tmp_path / "part.gguf").open("wb") as file:
+        file.write(b"GGUF")
+        file.truncate(1 << 40)
+    command = [LAUNCHER, logits, model("qwen3")]
+    found, [why, line] = run("sh", "-c", 'exec "$@" < "$0"', tmp_path / "part.gguf", *command)
+    assert "memory is short, so we pack only what every token reads" in why
+    assert line.endswith(", partly packed)")
+    assert found == run(*command)[0]
+
+
 def test_the_bits_do_not_depend_on_packing(logits, model):
     """Only of experts, since a host's BLAS takes other matrices that it can read."""
     command = ["--experts-only", logits, model("glm4")]

@@ -53,7 +53,7 @@ static void gives_large_work_to_the_hosts_pool(void) {
 static void has_the_threads_that_it_is_given(void) {
     moe_context *ctx;
     assert_ok(NULL, moe_context_create(&(moe_context_options){.threads = 3}, &ctx));
-    assert_int_equal(moe_context_threads(ctx), moe_has_own_threads() ? 3 : 1);
+    assert_int_equal(moe_context_threads(ctx), 3);
     moe_context_destroy(ctx);
 }
 

@@ -1,5 +1,4 @@
-/* The library on a host's own threads. Nothing here uses OpenMP, so ThreadSanitizer can judge it.
- */
+/* The library on threads that are not OpenMP's, so that ThreadSanitizer can judge it. */
 #include <pthread.h>
 #include <stdatomic.h>
 
@@ -7,8 +6,11 @@
 
 enum {
     THREADS = 3,
+    MOST_THREADS = 64,
     REPEATS = 8
 };
+
+static const int32_t sizes[] = {1, 2, 7, 16, MOST_THREADS};
 
 typedef struct crew_member {
     void (*work)(void *shared, int32_t index);
@@ -24,8 +26,8 @@ static void *run_member(void *data) {
 
 /* Runs `work` on so many new threads at once. */
 static void on_threads(int32_t count, void (*work)(void *shared, int32_t index), void *shared) {
-    pthread_t threads[THREADS];
-    crew_member members[THREADS];
+    pthread_t threads[MOST_THREADS];
+    crew_member members[MOST_THREADS];
     for (int32_t i = 0; i < count; i++) {
         members[i] = (crew_member){work, shared, i};
         assert_int_equal(pthread_create(&threads[i], NULL, run_member, &members[i]), 0);
@@ -151,7 +153,8 @@ static void join_team(void *shared, int32_t ith) {
 
 static void a_team_runs_bodies_back_to_back(moe_context *ctx) {
     moe_layer_args wanted = finished_layer(ctx);
-    for (int32_t size = 1; size <= THREADS; size += 2) {
+    for (int i = 0; i < MOE_COUNT_OF(sizes); i++) {
+        const int32_t size = sizes[i];
         team_test test = {.size = size};
         open_host(&test.host, ctx, wanted);
         test.host.ctx->threads = 2;
@@ -162,6 +165,59 @@ static void a_team_runs_bodies_back_to_back(moe_context *ctx) {
         assert_int_equal(moe_context_threads(test.host.ctx), 2);
         assert_true(same_bits(test.host.layer.out, wanted.out));
         assert_true(says(test.host.ctx, "moe_layer", "args is NULL"));
+    }
+}
+
+/* The calls have 2, 7, 16, 64, 1, 2, ... threads, and nothing else keeps those in step. */
+static moe_status give_turn(moe_context *ctx, void *user) {
+    team_test *test = user;
+    test->wrong += moe_layer(ctx, &test->host.layer) != MOE_OK;
+    return (moe_status)(test->bodies++ % 3);
+}
+
+static void join_changing_team(void *shared, int32_t ith) {
+    team_test *test = shared;
+    for (int i = 0; i < 2 * REPEATS; i++) {
+        const int32_t size = sizes[(i + 1) % MOE_COUNT_OF(sizes)];
+        if (ith < size)
+            test->wrong +=
+                moe_team_run(test->host.ctx, ith, size, give_turn, test) != (moe_status)(i % 3);
+    }
+}
+
+static void a_team_may_change_its_size(moe_context *ctx) {
+    const moe_layer_args wanted = finished_layer(ctx);
+    team_test test = {0};
+    open_host(&test.host, ctx, wanted);
+    test.host.ctx->homes = 2;
+    on_threads(MOST_THREADS, join_changing_team, &test);
+    assert_int_equal(test.wrong, 0);
+    assert_true(same_bits(test.host.layer.out, wanted.out));
+}
+
+/* One thread plays all three, the leader first. */
+static void nobody_waits_for_a_late_thread(moe_context *ctx) {
+    const moe_layer_args wanted = finished_layer(ctx);
+    team_test test = {.size = THREADS};
+    open_host(&test.host, ctx, wanted);
+    for (int32_t i = 0; i < 2 * THREADS; i++)
+        assert_int_equal(
+            moe_team_run(test.host.ctx, i % THREADS, THREADS, run_layer_or_fail, &test),
+            i < THREADS ? MOE_OK : MOE_ERR_ARGUMENT);
+    assert_true(same_bits(test.host.layer.out, wanted.out));
+}
+
+/* Without OpenMP, these are the library's pool. */
+static void its_own_threads_follow_their_number(moe_context *ctx) {
+    const moe_layer_args wanted = finished_layer(ctx);
+    host h;
+    open_host(&h, ctx, wanted);
+    h.ctx->parallel_for = NULL;
+    for (int i = 0; i < 2 * MOE_COUNT_OF(sizes); i++) {
+        assert_ok(h.ctx, moe_context_set_threads(h.ctx, sizes[i / 2]));
+        memset(h.layer.out.data, 0, span_bytes(h.layer.out));
+        assert_ok(h.ctx, moe_layer(h.ctx, &h.layer));
+        assert_true(same_bits(h.layer.out, wanted.out));
     }
 }
 
@@ -197,6 +253,9 @@ int main(void) {
         TEST_BACKENDS(contexts_on_pools_share_one_experts),
         TEST_BACKENDS(a_pool_packs_and_unpacks),
         TEST_BACKENDS(a_team_runs_bodies_back_to_back),
+        TEST_BACKENDS(a_team_may_change_its_size),
+        TEST_BACKENDS(nobody_waits_for_a_late_thread),
+        TEST_BACKENDS(its_own_threads_follow_their_number),
         TEST(refuses_a_bad_team),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -63,12 +63,30 @@ static void works_in_a_forked_child(moe_context *ctx) {
     if (child == 0) {
         alarm(60); /* ends a hang */
         bool same = moe_layer(ctx, &a) == MOE_OK &&
+                    (ctx->reference || ctx->own->pool->started == 3) &&
                     memcmp(a.out.data, wanted.data, span_bytes(wanted)) == 0;
         _exit(same ? 0 : 1);
     }
     int status;
     assert_int_equal(waitpid(child, &status, 0), child);
     assert_int_equal(status, 0);
+}
+#endif
+
+#ifdef __GLIBC__
+/* No stack of a petabyte can be had. */
+static void goes_on_if_no_thread_can_start(moe_context *ctx) {
+    const moe_layer_args a = faint_layer();
+    const moe_tensor wanted = result_on(ctx, (schedule){0}, a);
+    pthread_attr_t usual, huge;
+    pthread_getattr_default_np(&usual);
+    pthread_getattr_default_np(&huge);
+    pthread_attr_setstacksize(&huge, (size_t)1 << 50);
+    assert_int_equal(pthread_setattr_default_np(&huge), 0);
+    const moe_tensor found = result_on(ctx, (schedule){.threads = 200}, a);
+    pthread_setattr_default_np(&usual);
+    assert_true(same_bits(found, wanted));
+    assert_true(ctx->reference || ctx->own->pool->started == 1);
 }
 #endif
 
@@ -103,10 +121,12 @@ static void works_inside_the_hosts_team(moe_context *ctx) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST_BACKENDS(same_bits_on_large_teams),
-        TEST_BACKENDS(ignores_flush_to_zero),
+        TEST_BACKENDS(same_bits_on_large_teams),       TEST_BACKENDS(ignores_flush_to_zero),
 #ifndef _WIN32
         TEST_BACKENDS(works_in_a_forked_child),
+#endif
+#ifdef __GLIBC__
+        TEST_BACKENDS(goes_on_if_no_thread_can_start),
 #endif
         TEST_BACKENDS(works_inside_the_hosts_team),
     };

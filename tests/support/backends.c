@@ -148,6 +148,7 @@ static void run_scrambled(void *pool, moe_task_fn run, void *job, int64_t tasks)
 void set_schedule(moe_context *ctx, schedule plan) {
     ctx->threads = plan.threads ? plan.threads : 1;
     ctx->one_stream = plan.threads % 2; /* both ways, on any CPU */
+    ctx->homes = plan.threads % 3 == 2 ? 1 + plan.threads % 5 : 1;
     ctx->parallel_for = plan.host_pool ? run_scrambled : NULL;
     ctx->pool = ctx;
     ctx->grain = 1;

@@ -21,7 +21,7 @@ MOE_INLINE vi dot_weights(int8_format f, vi quads) {
 }
 
 MOE_INLINE dot_sum dot_step(dot_sum partial, vi weights, vi activations) {
-#ifdef MOE_EMULATED
+#ifndef __AVX512VNNI__ /* under emulation; for avx512f, using this fails to compile */
     return (vi)_mm512_dpbusd_epi32((__m512i)partial, (__m512i)weights, (__m512i)activations);
 #else
     /* Around the intrinsic, gcc copies the accumulator to another register and back. */

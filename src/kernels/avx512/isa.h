@@ -1,4 +1,4 @@
-/* AVX-512 F, BW, VL, DQ and VNNI under the names that simd/vector/vector.h lists. */
+/* AVX-512 F, BW, VL and DQ, with VNNI in dot.h, under the names that simd/vector/vector.h lists. */
 #ifndef MOE_KERNELS_AVX512_ISA_H
 #define MOE_KERNELS_AVX512_ISA_H
 

@@ -93,6 +93,22 @@ static void take_node(plan *p, int index) {
         takers[kind](p, index);
 }
 
+/* ggml's threads all meet after each node, so steps with nothing between them become one. */
+static void join_steps(plan *p) {
+    step *last = NULL;
+    for (int i = 0; i < p->node_count; i++) {
+        gg_tensor *node = p->nodes[i];
+        if (is_idle(p->host, node) || is_empty(node))
+            continue;
+        step *s = node == p->originals[i] ? NULL : (step *)node;
+        if (s && last && s->node.flags == last->node.flags) {
+            last->next = s;
+            skip(p, i);
+        }
+        last = s;
+    }
+}
+
 int compute_part(host *h, tally *counts, gg_graph *part, int (*compute)(gg_graph *, gg_cpu_plan *),
                  gg_cpu_plan *cpu_plan) {
     const int count = part->node_count;
@@ -119,6 +135,7 @@ int compute_part(host *h, tally *counts, gg_graph *part, int (*compute)(gg_graph
         take_layer(p, i);
     for (int i = 0; i < count; i++)
         take_node(p, i);
+    join_steps(p);
     int status = make_room(&p->resources.waiting, p->most_waiting_bytes) ? compute(part, cpu_plan)
                                                                          : GG_ALLOC_FAILED;
     release_weights();

@@ -23,14 +23,16 @@ moe_tensor view_of(host *h, const gg_tensor *t, int count, const int *axes) {
 }
 
 static moe_status body(moe_context *ctx, void *user) {
-    const step *s = user;
-    resources *w = s->resources;
-    moe_status status = s->run(s);
-    if (status && !w->status) {
-        w->status = status;
-        say("%s failed with %s. %s", s->result->name, moe_status_name(status), moe_last_error(ctx));
+    resources *w = ((const step *)user)->resources;
+    for (const step *s = user; s; s = s->next) {
+        const moe_status status = s->run(s);
+        if (status && !w->status) {
+            w->status = status;
+            say("%s failed with %s. %s", s->result->name, moe_status_name(status),
+                moe_last_error(ctx));
+        }
     }
-    return status;
+    return w->status;
 }
 
 void run_step(gg_tensor *node, int ith, int nth, void *unused) {

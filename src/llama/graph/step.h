@@ -45,6 +45,7 @@ struct step {
     resources *resources;
     const gg_tensor *result; /* the node that it stands in for */
     step_fn *run;
+    const step *next; /* one that runs straight after it, in the same node */
     union {
         struct {
             const moe_experts *experts;

@@ -1,7 +1,6 @@
 #include "llama/weights/packing.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,47 +16,14 @@ enum {
     MAX_THREADS = 16
 };
 
-typedef struct loop {
-    moe_task_fn run;
-    void *job;
-    int64_t tasks;
-    _Atomic int64_t next_task;
-    _Atomic int32_t next_worker;
-} loop;
-
-static void *take_tasks(void *argument) {
-    loop *work = argument;
-    int32_t worker = work->next_worker++;
-    for (int64_t task; (task = work->next_task++) < work->tasks;)
-        work->run(work->job, task, worker);
-    return NULL;
-}
-
-/* No thread outlives the loop, so none competes with ggml's, or is lost in a fork. */
-static void run_on_new_threads(void *count, moe_task_fn run, void *job, int64_t tasks) {
-    loop work = {run, job, tasks, 0, 0};
-    pthread_t threads[MAX_THREADS];
-    int started = 0;
-    while (started + 1 < *(int32_t *)count && started + 1 < tasks &&
-           pthread_create(&threads[started], NULL, take_tasks, &work) == 0)
-        started++;
-    take_tasks(&work);
-    while (started > 0)
-        pthread_join(threads[--started], NULL);
-}
-
 /* One context serves all packing, and is kept. So unpacking, which allocates nothing, cannot fail.
  */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static moe_context *ctx;
 
 static void create_context(void) {
-    static int32_t threads;
-    cpu_set_t allowed;
-    int count = sched_getaffinity(0, sizeof allowed, &allowed) ? MAX_THREADS : CPU_COUNT(&allowed);
-    threads = count < MAX_THREADS ? count : MAX_THREADS;
-    moe_context_options options = {threads, .parallel_for = run_on_new_threads, .pool = &threads};
-    moe_context_create(&options, &ctx);
+    if (!moe_context_create(NULL, &ctx) && moe_context_threads(ctx) > MAX_THREADS)
+        moe_context_set_threads(ctx, MAX_THREADS);
 }
 
 static size_t whole_pages(size_t bytes) {
@@ -96,6 +62,7 @@ void *pack_weight(moe_weight weight, size_t *bytes) {
         free_packed(memory, *bytes);
         memory = NULL;
     }
+    moe_context_trim(ctx); /* so that no thread of ours competes with ggml's */
     pthread_mutex_unlock(&lock);
     return memory;
 }
@@ -104,6 +71,7 @@ void unpack_weight(moe_weight packed, moe_weight plain) {
     pthread_mutex_lock(&lock);
     if (moe_unpack(ctx, &(moe_unpack_args){packed, plain}))
         say("cannot give a weight back to ggml: %s", moe_last_error(ctx));
+    moe_context_trim(ctx);
     pthread_mutex_unlock(&lock);
 }
 

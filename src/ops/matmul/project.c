@@ -2,6 +2,7 @@
 #include "ops/dispatch/sort.h"
 #include "ops/matmul/projector.h"
 #include "ops/ops.h"
+#include "runtime/parallel.h"
 
 typedef struct project_job {
     const moe_project_args *args;
@@ -11,6 +12,8 @@ typedef struct project_job {
     moe_projector projector;
     moe_encoded inputs;
     moe_sorter sorter;
+    moe_paging *paging;
+    int64_t piece_tokens;
     int32_t *token_of; /* each sorted row's token within the piece */
 } project_job;
 
@@ -37,10 +40,12 @@ static void run_piece(project_job *job, moe_range tokens) {
     moe_row_list out = {&job->args->out, tokens.begin * top_k, NULL};
     moe_product product = {.inputs = &job->inputs};
     moe_schedule_clear(schedule);
-    if (job->slots->ids)
+    if (job->slots->ids) {
         out.index = dispatch(job, out.first, count * top_k);
-    else
+        moe_fetch_weights(schedule, job->paging, 0, 0);
+    } else {
         moe_schedule_add(schedule, job->weight, 0, count);
+    }
 
     if (job->input_by_slot) {
         x = (moe_row_list){x.tensor, out.first, out.index};
@@ -50,6 +55,13 @@ static void run_piece(project_job *job, moe_range tokens) {
     }
     moe_encode_rows(schedule->ctx, &job->inputs, x, count);
     moe_project_rows(&job->projector, product, out);
+}
+
+static void run_pieces(void *data) {
+    project_job *job = data;
+    for (int64_t first = 0, tokens = job->args->x.shape[0]; first < tokens;
+         first += job->piece_tokens)
+        run_piece(job, moe_first_of(first, job->piece_tokens, tokens));
 }
 
 bool moe_run_project(moe_call *call, const moe_project_args *args, const moe_projection *weight,
@@ -76,7 +88,10 @@ bool moe_run_project(moe_call *call, const moe_project_args *args, const moe_pro
     moe_projector_place(&job.projector, memory);
     job.inputs.rows = memory + encoded;
     job.token_of = (int32_t *)(memory + token_of);
-    for (int64_t first = 0; first < tokens; first += piece)
-        run_piece(&job, moe_first_of(first, piece, tokens));
+    job.paging = &call->ctx->paging;
+    job.piece_tokens = piece;
+    moe_run_stages(call->ctx,
+                   moe_is_worth_threads(call->ctx, rows, weight->first.n, weight->first.k),
+                   run_pieces, &job);
     return true;
 }

@@ -194,7 +194,7 @@ static void store_columns(const void *data, const moe_segment *segment, moe_rang
 
 static void store_all(moe_projector *projector, store_job job) {
     moe_schedule_run(&projector->schedule,
-                     (moe_stage){job.product.projection, 1, store_columns, &job});
+                     (moe_stage){job.product.projection, 1, store_columns, &job, MOE_BAND});
 }
 
 void moe_project_rows(moe_projector *projector, moe_product product, moe_row_list out) {

@@ -1,4 +1,5 @@
 #include "formats/wint2.h"
+#include "ops/matmul/homes.h"
 #include "ops/ops.h"
 #include "runtime/parallel.h"
 
@@ -8,6 +9,7 @@
 typedef struct repack_job {
     const moe_projection *from, *to;
     int64_t steps_per_expert, tasks;
+    int32_t homes; /* among which the new pages are placed */
 } repack_job;
 
 static void *element_of(const moe_plane *plane, int64_t row, int64_t i) {
@@ -109,14 +111,22 @@ static void repack_task(void *data, int64_t task, int32_t worker) {
     (void)worker;
     const repack_job *job = data;
     moe_range steps = moe_split(job->from->experts * job->steps_per_expert, job->tasks, task);
-    for (int64_t step = steps.begin; step < steps.end; step++)
-        repack_columns(
-            job, step / job->steps_per_expert,
-            moe_first_of(step % job->steps_per_expert * COLUMNS, COLUMNS, job->from->first.n));
+    const int64_t n = job->from->first.n;
+    /* A thread with a policy of its own keeps it. */
+    const bool places = job->homes > 1 && moe_usable_homes() > 1;
+    for (int64_t step = steps.begin; step < steps.end; step++) {
+        const moe_range columns = moe_first_of(step % job->steps_per_expert * COLUMNS, COLUMNS, n);
+        if (places)
+            moe_prefer_home(moe_home_of_column(job->homes, n, columns.begin));
+        repack_columns(job, step / job->steps_per_expert, columns);
+    }
+    if (places)
+        moe_prefer_home(-1);
 }
 
-void moe_run_repack(const moe_context *ctx, const moe_projection *from, const moe_projection *to) {
-    repack_job job = {from, to, moe_ceil_div(from->first.n, COLUMNS), 0};
+void moe_run_repack(const moe_context *ctx, const moe_projection *from, const moe_projection *to,
+                    int32_t homes) {
+    repack_job job = {from, to, moe_ceil_div(from->first.n, COLUMNS), 0, homes};
     const moe_plane *signs = &from->first.parts[MOE_PART_INPUT_SIGNS];
     const moe_plane *copy = &to->first.parts[MOE_PART_INPUT_SIGNS];
     if (signs->dtype != MOE_NONE)

@@ -1,9 +1,12 @@
 #include "ops/matmul/schedule.h"
 
+#include "ops/matmul/homes.h"
 #include "runtime/parallel.h"
 
 /* Reading and decoding an expert's weights costs about as much as multiplying this many rows. */
 #define DECODE_ROWS 3
+
+#define FEW_ROWS 4
 
 int64_t moe_piece_tokens(const moe_context *ctx, int64_t tokens, int64_t token_bytes) {
     int64_t most = moe_clamp(ctx->piece_bytes / token_bytes, 1, MOE_MOST_PIECE_TOKENS);
@@ -42,6 +45,18 @@ static double cost_of(const moe_stage *stage, const moe_segment *segment) {
     return weights * stage->passes * (DECODE_ROWS + segment->rows) / 16;
 }
 
+/* Other kernels take whole strips, however few columns they are given. */
+static bool takes_bands(const moe_stage *stage, const moe_segment *segment) {
+    const moe_layout layout = segment->projections[stage->projection].layout;
+    return segment->rows <= FEW_ROWS &&
+           (layout >= MOE_LAYOUT_Q8_0 || (layout >= MOE_LAYOUT_F32 && layout <= MOE_LAYOUT_FP8));
+}
+
+static int64_t stripes_of(const moe_context *ctx, const moe_stage *stage,
+                          const moe_segment *segment) {
+    return moe_stripe_count(ctx, &segment->projections[stage->projection]);
+}
+
 /* A task is a share of what is left, so the first are wide, which streams weights best, and the
  * last are narrow, so that the threads finish together. Returns the number of tasks. */
 static int64_t cut_stage(moe_schedule *schedule, const moe_stage *stage) {
@@ -54,11 +69,15 @@ static int64_t cut_stage(moe_schedule *schedule, const moe_stage *stage) {
         moe_segment *segment = &schedule->segments[s];
         double cost = cost_of(stage, segment);
         double share = fmax(left / (2 * ctx->threads), (double)ctx->grain / 16);
-        int64_t cuts = moe_ceil_div(columns_of(stage, segment), schedule->cut);
         int64_t wanted = ctx->threads > 1 ? moe_max((int64_t)ceil(cost / share), 1) : 1;
+        const int64_t columns = columns_of(stage, segment);
+        const bool scarce = wanted > columns / schedule->cut && takes_bands(stage, segment);
+        segment->cut = scarce ? stage->fine_cut : schedule->cut;
         segment->first_task = tasks;
+        const int64_t cuts = moe_ceil_div(columns, segment->cut);
         if (cuts > 0) /* equal parts, or as near as the cuts allow */
-            tasks += moe_ceil_div(cuts, moe_max(cuts / wanted, 1));
+            tasks += moe_round_up(moe_ceil_div(cuts, moe_max(cuts / wanted, 1)),
+                                  stripes_of(ctx, stage, segment));
         left -= cost;
     }
     schedule->segments[schedule->segment_count].first_task = tasks;
@@ -77,13 +96,14 @@ static void stage_task(void *data, int64_t task, int32_t worker) {
             high = middle - 1;
     }
     const moe_segment *segment = &schedule->segments[low];
-    moe_range columns =
-        moe_split_units(columns_of(&running->stage, segment), schedule->cut,
-                        segment[1].first_task - segment->first_task, task - segment->first_task);
+    const moe_range columns = moe_striped_columns(
+        columns_of(&running->stage, segment), schedule->cut, segment->cut,
+        stripes_of(schedule->ctx, &running->stage, segment),
+        segment[1].first_task - segment->first_task, task - segment->first_task);
     running->stage.run(running->stage.job, segment, columns, worker);
 }
 
 void moe_schedule_run(moe_schedule *schedule, moe_stage stage) {
     running_stage running = {schedule, stage};
-    moe_parallel_for(schedule->ctx, cut_stage(schedule, &stage), stage_task, &running);
+    moe_parallel_by_home(schedule->ctx, cut_stage(schedule, &stage), stage_task, &running);
 }

@@ -12,6 +12,7 @@ typedef struct moe_segment {
     int32_t expert;                    /* within those */
     int32_t first_row, rows;
     int64_t first_task;        /* of the stage that is running */
+    int64_t cut;               /* and where that cuts its columns */
     _Atomic int64_t activated; /* of the columns of gate and up */
     bool cleared;              /* Its rows for the next stage are known to have no outlier. */
 } moe_segment;
@@ -43,11 +44,25 @@ static inline void moe_schedule_clear(moe_schedule *schedule) {
 void moe_schedule_add(moe_schedule *schedule, const moe_projection *projections, int64_t expert,
                       int64_t rows);
 
+/* Whether work on so many weights is to be shared out. */
+static inline bool moe_is_worth_threads(const moe_context *ctx, int64_t rows, int64_t n,
+                                        int64_t k) {
+    return moe_saturating_mul(rows, n * k) > ctx->grain / 4;
+}
+
+/* If the process is paging, asks for the weights of those projections of every segment, and puts
+ * the segments that can start at once first. */
+void moe_fetch_weights(moe_schedule *schedule, moe_paging *paging, int first, int last);
+
+/* Puts them in the order of their rows again. */
+void moe_restore_order(moe_schedule *schedule);
+
 typedef struct moe_stage {
     int projection; /* whose outputs are the columns */
     int passes;     /* how many projections of that size a task runs */
     void (*run)(const void *job, const moe_segment *segment, moe_range columns, int32_t worker);
     const void *job;
+    int64_t fine_cut; /* what `run` allows, for when a few rows would give too few tasks */
 } moe_stage;
 
 void moe_schedule_run(moe_schedule *schedule, moe_stage stage);

@@ -105,7 +105,8 @@ static void activate_columns(const void *data, const moe_segment *segment, moe_r
 
 void moe_ffn_activate(moe_ffn *ffn, const int32_t *input_of, const float *row_weights) {
     activate_job job = {ffn, input_of, row_weights};
-    moe_schedule_run(
-        &ffn->projector.schedule,
-        (moe_stage){MOE_UP, moe_is_gated(ffn->experts) ? 2 : 1, activate_columns, &job});
+    const int64_t encoded_together = ffn->hidden.has[MOE_ENCODING_INT8_FOR_WINT2] ? 64 : MOE_UNIT;
+    moe_schedule_run(&ffn->projector.schedule,
+                     (moe_stage){MOE_UP, moe_is_gated(ffn->experts) ? 2 : 1, activate_columns, &job,
+                                 moe_max(encoded_together, ffn->experts->widest_down_rotation)});
 }

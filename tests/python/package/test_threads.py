@@ -100,7 +100,7 @@ def test_the_gil_is_released():
         other.join()
 
 
-def test_a_forked_child_runs_on_one_thread():
+def test_a_forked_child_keeps_its_threads():
     script = f"""
         import os, signal, numpy, moeops
         moeops.set_num_threads(2)
@@ -111,7 +111,7 @@ def test_a_forked_child_runs_on_one_thread():
             os._exit(0)
         print(os.wait()[1], moeops.get_num_threads())
     """
-    assert run_python(script).splitlines() == ["True 1", "0 2"]
+    assert run_python(script).splitlines() == ["True 2", "0 2"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

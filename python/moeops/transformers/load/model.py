@@ -12,7 +12,7 @@ import transformers
 from huggingface_hub.errors import StrictDataclassError
 from transformers.utils.hub import cached_file
 
-from moeops import Experts, MoeError, Weight
+from moeops import Experts, MoeError, Weight, _native
 
 from .._activation import recognise
 from .._mapped import CheckpointError, MappedFiles
@@ -61,8 +61,8 @@ def load_model(
     """Like `AutoModelForCausalLM.from_pretrained`, but the experts keep the checkpoint's format.
 
     `pack=True` copies them into the layout that is fastest, and `pack=False` leaves them mapped
-    from the files. By default, only those that gain from it are packed. Other quantized layers
-    are decoded to the model's dtype. `kwargs` go to `from_pretrained`.
+    from the files. By default, only those that gain from it are packed, if all fit in memory.
+    Other quantized layers are decoded to the model's dtype. `kwargs` go to `from_pretrained`.
     """
     files = MappedFiles()
     defer = functools.partial(defer_to_memory, files)
@@ -202,7 +202,10 @@ def _install(
     files: MappedFiles,
     pack: bool | None,
 ) -> None:
-    step = step_for(sum(w.nbytes for weights in experts.values() for w in weights.values()))
+    total = sum(w.nbytes for weights in experts.values() for w in weights.values())
+    step = step_for(total)
+    if pack is None and total > _native.room_for_packing():
+        pack = False  # The kernel then keeps the busiest of them in memory.
     for name, module in modules.items():
         check_runnable(module)  # again, since from_pretrained may have added an adapter
         weights = experts.pop(name)

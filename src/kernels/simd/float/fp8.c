@@ -8,7 +8,7 @@
 
 #define COLUMNS 4
 #define UNIT_VECTORS (MOE_UNIT / LANES)
-#define DEPTH (16 * VECTOR_BYTES) /* of a panel */
+#define DEPTH (VECTOR_BYTES == 64 ? 1024 : 512) /* of a panel */
 #define FEW_ROWS 3
 #define PREFETCH_BYTES 512
 

@@ -34,6 +34,6 @@ typedef struct block_kernels {
 } block_kernels;
 
 void BASE_ISA_NAME(run_blocks)(const block_kernels *kernels, moe_precision precision,
-                          const moe_matmul_job *job);
+                               const moe_matmul_job *job);
 
 #endif

@@ -89,7 +89,8 @@ static void load_parameters(const moe_matmul_job *job, int64_t column, int64_t a
     }
     bands->codes = kind_found(survey);
     if (bands->codes != CODES_IN_INTEGERS)
-        bands->codes = load_lines(matrix, job->first + column, apart, bands) ? CODES_ON_LINES : CODES_ANY;
+        bands->codes =
+            load_lines(matrix, job->first + column, apart, bands) ? CODES_ON_LINES : CODES_ANY;
     for (int64_t b = 0; bands->codes == CODES_IN_INTEGERS && b < bands->count; b++) {
         UNROLL
         for (int64_t v = 0; v < BAND_VECTORS; v++)

@@ -22,7 +22,7 @@ typedef struct band_state {
     /* For the packings that have them. The first two are as their kind of codes wants them. */
     vf code_scale[BAND_VECTORS], code_bias[BAND_VECTORS];
     vu16 whole[BAND_VECTORS], skipped[BAND_VECTORS]; /* of a moe_code_line */
-    vf scale[BAND_VECTORS], offset[BAND_VECTORS]; /* the column's, or the current group's */
+    vf scale[BAND_VECTORS], offset[BAND_VECTORS];    /* the column's, or the current group's */
 } band_state;
 
 typedef struct band_set {

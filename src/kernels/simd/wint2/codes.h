@@ -7,10 +7,11 @@
 /* What is known of some columns' codes. Each kind has a cheaper decoder than the one before. */
 typedef enum code_kind {
     CODES_ANY,
-    CODES_15_BITS, /* in place: from 0 to 32767, as they are meant to be */
+    CODES_15_BITS,  /* in place: from 0 to 32767, as they are meant to be */
     CODES_ON_LINES, /* packed: each column has a moe_code_line */
-    /* They have 15 bits, and 256 * code_scale and code_zp + 0.5 are whole numbers that fit in 16 bits, as
-     * moe_quantize makes them. The FMA then rounds nothing, and integers can stand in for it. */
+    /* They have 15 bits, and 256 * code_scale and code_zp + 0.5 are whole numbers that fit in 16
+     * bits, as moe_quantize makes them. The FMA then rounds nothing, and integers can stand in for
+     * it. */
     CODES_IN_INTEGERS,
 } code_kind;
 
@@ -101,7 +102,7 @@ MOE_INLINE void cut_windows(code_kind kind, const vi codes[2], vi quads[2]) {
     vu16 both = (vu16)codes[0];
     /* The first way spares the busiest ports, but takes a register that float codes cannot. */
     quads[0] = (vi)(are_integers(kind) ? vu16_halve_high(both & 0x7e3f)
-                                              : vu16_join(both, both >> 1) & 0x3f3f);
+                                       : vu16_join(both, both >> 1) & 0x3f3f);
     quads[1] = (vi)(vu16_join(both >> 3, both << 2) & 0x3f3f);
 }
 

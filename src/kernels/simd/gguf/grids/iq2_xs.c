@@ -16,8 +16,10 @@ MOE_INLINE void decode_block(column_blocks from, const block_head *head, int row
         vu *pair = &words[2 * unit];
         vu even = vu_join(pair[0], pair[1] << 16), odd = vu_join(pair[0] >> 16, pair[1]);
         signs[unit] = even_signs((vu)((vu16)even >> 9) | (odd >> 1 & 0x7f007f00));
-        pair[0] = has_planes(PACKING) ? (vu)vu16_join((vu16)even, (vu16)odd << 8) : even & 0x01ff01ff;
-        pair[1] = has_planes(PACKING) ? (vu)vu16_join((vu16)even >> 8, (vu16)odd) : odd & 0x01ff01ff;
+        pair[0] =
+            has_planes(PACKING) ? (vu)vu16_join((vu16)even, (vu16)odd << 8) : even & 0x01ff01ff;
+        pair[1] =
+            has_planes(PACKING) ? (vu)vu16_join((vu16)even >> 8, (vu16)odd) : odd & 0x01ff01ff;
     }
     for (size_t unit = 0; unit < 8; unit++)
         emit_grid_unit(rows, to, unit, &words[2 * unit], signs[unit], head->scale,

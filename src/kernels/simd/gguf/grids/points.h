@@ -45,9 +45,9 @@ MOE_INLINE void planar_pair(const moe_packing *p, grid_unit *unit, int pair, vu 
         const uint8_t *lows = unit->indices + (point / 4 << wide) * unit->bytes_apart;
         UNROLL
         for (int i = 0; i < 2; i++)
-            unit->points[i] =
-                look_up_plane(p->grid.planes + (i * 256 << p->grid.high_bits), 2 + p->grid.high_bits,
-                              (vu)vi_load(lows), (vu)vi_load(lows + wide * unit->bytes_apart));
+            unit->points[i] = look_up_plane(p->grid.planes + (i * 256 << p->grid.high_bits),
+                                            2 + p->grid.high_bits, (vu)vi_load(lows),
+                                            (vu)vi_load(lows + wide * unit->bytes_apart));
     }
     uint8_t table[16]; /* whatever lies above a sign */
     UNROLL
@@ -71,17 +71,18 @@ MOE_INLINE void planar_pair(const moe_packing *p, grid_unit *unit, int pair, vu 
 #else
 #define has_planes(p) false
 #define planar_pair(p, unit, pair, quads) (void)0
-#define vu8_bit_fields(words, starts) (words)
 #endif
 
 /* Writes the indices of four points. `highs` starts with the high bits of the first. */
 MOE_INLINE void widen_indices(const moe_packing *p, vu lows, vu highs, vu to[2]) {
     const int apart = moe_extras_of(p).point_bits;
+#ifdef HAS_BIT_FIELDS
     if (has_planes(p)) {
         to[0] = lows;
         to[1] = vu8_bit_fields(highs, 0x03020100U * (uint32_t)apart);
         return;
     }
+#endif
     const uint32_t mask = ((1U << p->grid.high_bits) - 1) * 0x01000100;
     vu both = vu_join(highs, highs << (16 - 2 * apart));
     to[0] = (lows & 0x00ff00ff) | (both << 8 & mask);
