@@ -59,7 +59,8 @@ MOE_API const char *moe_last_error(const moe_context *ctx);
 /* For hosts that enter an op on all their threads at once, as ggml does. Each of the nth threads
  * calls this with its own ith. Thread 0 runs body, and the others serve the tasks of its ops, in
  * place of the context's own threads, until it returns. All return its status, and the
- * context must last until all have. Thread 0 does not wait for one that comes late. */
+ * context must last until all have. Thread 0 waits for one that comes late only as the next call
+ * begins. */
 MOE_API moe_status moe_team_run(moe_context *ctx, int32_t ith, int32_t nth,
                                 moe_status (*body)(moe_context *ctx, void *user), void *user);
 

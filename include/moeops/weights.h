@@ -63,6 +63,11 @@ typedef enum moe_format {
     MOE_FORMAT_GPTQ = 34,
     /* data: I32 [E, K, N/8]; scales: float [E, G, N]; zeros: I32 [E, G, N/8]. */
     MOE_FORMAT_AWQ = 35,
+    /* data: I8, or U8 that is 128 more, [E, N, K]; scales: float [E, N, G]. */
+    MOE_FORMAT_INT8 = 36,
+    /* NVFP4 as safetensors files have it. data: U8 [E, N, K/2], as in FP4; local_scale: U8
+     * [E, N, K/16], the bits of E4M3; super_scale: float [E, N]. */
+    MOE_FORMAT_NVFP4_PLANAR = 37,
 } moe_format;
 
 /* One projection, from K inputs to N outputs, for E experts. The tensors that the format does not
@@ -97,7 +102,7 @@ MOE_API moe_status moe_weight_shape(moe_context *ctx, const moe_weight *weight, 
 /* Fills *weight with the row-major tensors that the format needs for (E, N, K), their data NULL.
  * Tensors that may be any float are F32; change their dtype if you wish. There is no bias, and no
  * optional zeros or input_groups. Groups are the usual ones: 128 x 128 for FP8, 32 for FP4 and
- * INT4, and 128 for GPTQ and AWQ. PACKED is refused: its size comes from moe_pack_bytes. */
+ * INT4, and 128 for GPTQ, AWQ and INT8. PACKED is refused: its size comes from moe_pack_bytes. */
 MOE_API moe_status moe_weight_describe(moe_context *ctx, moe_format format, int64_t experts,
                                        int64_t n, int64_t k, moe_weight *weight);
 

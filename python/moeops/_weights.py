@@ -38,8 +38,8 @@ class Weight:
     """One projection, from K inputs to N outputs, for E experts, described where it lies.
 
     `format` is "dense", "wint2", "wint2_cutlass", "wint4", a GGUF type such as "q4_k", a
-    checkpoint's "fp8", "fp4", "int4", "gptq" or "awq", or "packed" for what `pack` returns. For a
-    single expert, any array may leave out the leading E axis.
+    checkpoint's "fp8", "fp4", "nvfp4_planar", "int4", "int8", "gptq" or "awq", or "packed" for what
+    `pack` returns. For a single expert, any array may leave out the leading E axis.
 
     `group_inputs` and `group_outputs` say how many share one of `scales`. At 0 they come from the
     shapes, if those give a power of two or the whole axis. Scales of dtype uint16 are the bits of

@@ -31,7 +31,7 @@ __all__ = ["VERSION", "Contents", "StorageError", "load", "save"]
 VERSION = 2
 # A file that needs no more than these is saved as version 1, which earlier releases open too.
 _VERSION_1_FIELDS = {"data", "local_scale", "super_scale", "code_scale", "code_zp", "bias"}
-_GROUPED = ("fp8", "int4", "gptq", "awq")
+_GROUPED = ("fp8", "int4", "gptq", "awq", "int8")
 _TEXTS = ("moeops.formats", "moeops.notes", "moeops.settings")
 
 

@@ -114,6 +114,8 @@ MOE_INLINE void decode_chunk(const moe_packing *p, const moe_matrix *matrix, int
         for (int term = MOE_SCALE; term <= (p->has_minimum ? MOE_MINIMUM : MOE_SCALE); term++) {
             if (first % block == 0 && p->factor != MOE_FACTOR_TENSOR)
                 factors[term] = factor_of(p, matrix, column, pieces->factors[term], first / block);
+            if (first % block == 0 && p->times_column)
+                factors[term] *= moe_plane_float(&matrix->parts[MOE_PART_SUPER_SCALE], column);
             terms[term] =
                 p->multiplier_bits
                     ? factors[term] * multiplier_of(p, pieces->multipliers[term][first / group])

@@ -97,6 +97,7 @@ int64_t moe_place_packed(const moe_projection *weight, void *memory, moe_project
             (moe_plane){memory ? (char *)memory + total : NULL, own.dtype, own.length, 1};
         const int64_t bytes = moe_saturating_mul(own.rows * size, own.length);
         const bool shared = part == MOE_PART_INPUT_SIGNS;
+        placed.expert_span[part] = 0;
         placed.expert_bytes[part] = shared ? 0 : bytes;
         total = moe_saturating_add(total, moe_saturating_mul(shared ? 1 : weight->experts, bytes));
     }

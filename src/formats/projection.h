@@ -10,6 +10,7 @@
 typedef struct moe_projection {
     moe_matrix first;
     int64_t expert_bytes[MOE_PART_COUNT];
+    int64_t expert_span[MOE_PART_COUNT]; /* from an expert's first byte to its last; 0 if packed */
     int64_t experts;
     moe_layout layout;
     bool rotated_ahead; /* any rotation is applied to its rows before they are encoded */

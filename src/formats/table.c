@@ -7,7 +7,7 @@ extern const moe_format_info moe_dense_format, moe_wint2_format, moe_wint2_cutla
     moe_iq3_s_format, moe_iq3_xxs_format, moe_iq2_s_format, moe_iq2_xs_format, moe_iq2_xxs_format,
     moe_iq1_s_format, moe_iq1_m_format, moe_tq1_0_format, moe_tq2_0_format, moe_nvfp4_format,
     moe_q1_0_format, moe_q2_0_format, moe_f8_e4m3_format, moe_fp8_format, moe_fp4_format,
-    moe_int4_format, moe_gptq_format, moe_awq_format;
+    moe_int4_format, moe_gptq_format, moe_awq_format, moe_int8_format, moe_nvfp4_planar_format;
 
 static const moe_format_info *const formats[] = {
     [MOE_FORMAT_DENSE] = &moe_dense_format,
@@ -46,6 +46,8 @@ static const moe_format_info *const formats[] = {
     [MOE_FORMAT_INT4] = &moe_int4_format,
     [MOE_FORMAT_GPTQ] = &moe_gptq_format,
     [MOE_FORMAT_AWQ] = &moe_awq_format,
+    [MOE_FORMAT_INT8] = &moe_int8_format,
+    [MOE_FORMAT_NVFP4_PLANAR] = &moe_nvfp4_planar_format,
 };
 
 int moe_format_count(void) {

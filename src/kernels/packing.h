@@ -45,6 +45,7 @@ typedef struct moe_packing {
     int multiplier_bits; /* 0: none; 8: signed; fewer: unsigned */
     float odd_unit;      /* of a grid, whose multiplier m means (2 m + 1) times this */
     bool has_minimum;
+    bool times_column; /* A block's factor is multiplied by the column's super_scale. */
 } moe_packing;
 
 /* The values of GGUF's IQ4 types, as the `gguf` package gives them, each plus 128. */
@@ -100,6 +101,11 @@ typedef struct moe_packing {
         .encoding = MOE_ENCODING_INT8_BY_32, .factor = MOE_FACTOR_EXPONENT, .block = 32)           \
     ROW(E2M1_BY_16, .kind = MOE_CODE_TABLE, .bits = 4, .table = MOE_E2M1_TABLE, .zero = 16,        \
         .encoding = MOE_ENCODING_INT8_BY_16, .factor = MOE_FACTOR_E4M3, .block = 16)               \
+    ROW(E2M1_BY_16_AND_COLUMN, .kind = MOE_CODE_TABLE, .bits = 4, .table = MOE_E2M1_TABLE,         \
+        .zero = 16, .encoding = MOE_ENCODING_INT8_BY_16, .factor = MOE_FACTOR_E4M3, .block = 16,   \
+        .times_column = true)                                                                      \
+    ROW(GROUPED8, .bits = 8, .zero = 128, .encoding = MOE_ENCODING_INT8_FOR_BYTES,                 \
+        .factor = MOE_FACTOR_TENSOR)                                                               \
     ROW(SIGN, .kind = MOE_CODE_TABLE, .bits = 1, .table = {0, 2}, .zero = 1,                       \
         .encoding = MOE_ENCODING_INT8_FOR_2_BITS, .factor = MOE_FACTOR_F16, .block = 128)          \
     ROW(LINEAR2, .bits = 2, .zero = 1, .encoding = MOE_ENCODING_INT8_FOR_2_BITS,                   \

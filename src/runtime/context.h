@@ -18,7 +18,6 @@
 typedef struct moe_own_threads {
     moe_team team; /* of OpenMP's threads */
     moe_pool *pool;
-    int32_t proven; /* So many have started before, and OpenMP is asked for no more. */
     uint32_t forks; /* of the process, when the pool began */
 } moe_own_threads;
 

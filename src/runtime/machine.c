@@ -78,6 +78,7 @@ void moe_read_machine(const char *root, const bool allowed[MOE_MOST_CPUS], moe_m
     *m = (moe_machine){0};
     count_cores(root, allowed, m);
     find_homes(root, allowed, m);
+    m->allowed = m->cpus;
     const double quota = ceil(moe_cpu_quota(root));
     m->cpus = (int32_t)fmax(fmin(m->cpus, quota), 1);
     m->cores = (int32_t)fmax(fmin(m->cores, quota), 1);
@@ -91,31 +92,51 @@ __attribute__((constructor)) static void note_mask(void) {
         sched_getaffinity(0, sizeof mask_at_start, &mask_at_start);
 }
 
-/* With these, OpenMP may have pinned it already. Its threads then started with the parent's mask,
- * unless a program such as taskset came between. */
-static bool is_pinned_by_openmp(void) {
-    const char *binding = getenv("OMP_PROC_BIND");
-    return binding ? strcasecmp(binding, "false") != 0
-                   : getenv("OMP_PLACES") || getenv("GOMP_CPU_AFFINITY");
+/* An OpenMP that binds its threads may have pinned this one before that. It need not be there. */
+__attribute__((weak)) int omp_get_num_places(void);
+__attribute__((weak)) int omp_get_place_num_procs(int place);
+__attribute__((weak)) void omp_get_place_proc_ids(int place, int *ids);
+
+static int count_places(void) {
+    return omp_get_num_places ? omp_get_num_places() : 0;
 }
 
 static void read_this_machine(void) {
-    bool allowed[MOE_MOST_CPUS];
+    bool allowed[MOE_MOST_CPUS] = {0};
     note_mask();
-    cpu_set_t mask = mask_at_start;
-    if (is_pinned_by_openmp())
-        sched_getaffinity(getppid(), sizeof mask, &mask);
-    read_list("", "sys/devices/system/cpu/online", allowed);
-    for (size_t cpu = 0; CPU_COUNT(&mask) > 0 && cpu < MOE_MOST_CPUS; cpu++)
-        allowed[cpu] = CPU_ISSET(cpu, &mask);
+    if (CPU_COUNT(&mask_at_start) == 0)
+        read_list("", "sys/devices/system/cpu/online", allowed);
+    for (size_t cpu = 0; cpu < MOE_MOST_CPUS; cpu++)
+        allowed[cpu] |= CPU_ISSET(cpu, &mask_at_start) != 0;
+    for (int place = 0; place < count_places(); place++) {
+        int ids[MOE_MOST_CPUS];
+        const int count = omp_get_place_num_procs(place);
+        if (count > MOE_MOST_CPUS)
+            continue;
+        omp_get_place_proc_ids(place, ids);
+        for (int i = 0; i < count; i++)
+            allowed[(unsigned)ids[i] % MOE_MOST_CPUS] = true;
+    }
     moe_read_machine("", allowed, &machine);
 }
 
-int32_t moe_usable_homes(void) {
+bool moe_may_place(void) {
     int policy = -1; /* Containers often forbid the call. */
     if (moe_this_machine()->homes > 1)
         syscall(SYS_get_mempolicy, &policy, NULL, 0UL, NULL, 0UL);
-    return policy == POLICY_DEFAULT ? machine.homes : 1;
+    return policy == POLICY_DEFAULT;
+}
+
+int32_t moe_usable_homes(void) {
+    cpu_set_t now;
+    if (!moe_may_place() || sched_getaffinity(0, sizeof now, &now) != 0)
+        return 1;
+    unsigned reached = 0;
+    for (size_t cpu = 0; cpu < MOE_MOST_CPUS; cpu++)
+        reached |= CPU_ISSET(cpu, &now) ? 1U << machine.home_of_cpu[cpu] : 0;
+    /* A single CPU is more likely a host's pinned thread than the whole process. */
+    const bool confined = __builtin_popcount(reached) == 1 && CPU_COUNT(&now) > 1;
+    return confined && count_places() == 0 ? 1 : machine.homes;
 }
 
 int32_t moe_current_home(int32_t worker) {
@@ -177,7 +198,12 @@ static void read_this_machine(void) {
     count_cores();
     machine.cores = (int32_t)moe_max(machine.cores, 1);
     machine.cpus = (int32_t)moe_max(machine.cpus, machine.cores);
+    machine.allowed = machine.cpus;
     machine.homes = 1;
+}
+
+bool moe_may_place(void) {
+    return false;
 }
 
 int32_t moe_usable_homes(void) {

@@ -9,6 +9,7 @@
 
 /* A home is one of the NUMA nodes that those CPUs belong to. */
 typedef struct moe_machine {
+    int32_t allowed;     /* logical CPUs */
     int32_t cpus, cores; /* neither is more than the cgroup's quota, rounded up */
     int32_t homes;       /* 1 if there are too many */
     int32_t nodes[MOE_MOST_HOMES];
@@ -21,7 +22,10 @@ const moe_machine *moe_this_machine(void);
 /* Linux alone: for those CPUs, from /sys and /proc under `root`. */
 void moe_read_machine(const char *root, const bool allowed[MOE_MOST_CPUS], moe_machine *machine);
 
-/* The machine's, or 1 if the user has set a memory policy, which this thread has. */
+/* Whether there are several homes, and the user has given this thread no memory policy. */
+bool moe_may_place(void);
+
+/* The machine's; or 1 if it may not place, or has since been confined to one. */
 int32_t moe_usable_homes(void);
 
 /* That of the CPU that runs this thread now. */

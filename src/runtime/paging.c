@@ -30,9 +30,13 @@ bool moe_is_resident(const void *address) {
 
 bool moe_is_paging(moe_paging *paging) {
     struct rusage usage;
-    if ((++paging->quiet_calls <= PATIENCE || paging->quiet_calls % PATIENCE == 0) &&
-        getrusage(RUSAGE_SELF, &usage) == 0 && usage.ru_majflt + usage.ru_inblock != paging->reads)
-        *paging = (moe_paging){usage.ru_majflt + usage.ru_inblock, 0};
+    const bool alert = ++paging->quiet_calls <= PATIENCE;
+    if ((alert || paging->quiet_calls % PATIENCE == 0) && getrusage(RUSAGE_SELF, &usage) == 0) {
+        /* Asking prevents the faults, so other reads keep it alert. They do not rouse it. */
+        const bool read =
+            usage.ru_majflt != paging->faults || (alert && usage.ru_inblock != paging->blocks);
+        *paging = (moe_paging){usage.ru_majflt, usage.ru_inblock, read ? 0 : paging->quiet_calls};
+    }
     return paging->quiet_calls <= PATIENCE;
 }
 

@@ -6,8 +6,8 @@
 #include "runtime/util.h"
 
 typedef struct moe_paging {
-    int64_t reads;       /* of the process, at the last look */
-    int64_t quiet_calls; /* since they grew */
+    int64_t faults, blocks; /* that the process had read, at the last look */
+    int64_t quiet_calls;    /* since they grew */
 } moe_paging;
 
 /* Whether the process has lately read from storage. Asking for pages that are there costs a fifth

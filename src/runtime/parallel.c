@@ -53,7 +53,9 @@ int32_t moe_default_threads(void) {
     int64_t threads = asked > 0 ? asked : moe_this_machine()->cores;
 #ifdef _OPENMP /* The host may have called omp_set_num_threads. */
     const int theirs = omp_get_max_threads();
-    threads = asked > 0 || theirs != omp_get_num_procs() ? theirs : moe_min(threads, theirs);
+    const int procs = omp_get_num_procs();
+    const bool chosen = asked > 0 || (theirs != procs && theirs != moe_this_machine()->allowed);
+    threads = chosen ? theirs : moe_min(threads, procs);
     threads = moe_min(threads, omp_get_thread_limit());
 #endif
     return (int32_t)moe_clamp(threads, 1, MOE_MAX_THREADS);
@@ -67,7 +69,8 @@ void moe_stop_threads(moe_own_threads *own) {
 /* Returns whether to use OpenMP; if not, the pool is ready, unless there is no memory for it.
  * OpenMP ends the process if a thread cannot start, so the pool tries each new number first. */
 static bool prepare_threads(moe_own_threads *own, int32_t threads) {
-    if (forks == 0 && threads <= own->proven)
+    static _Thread_local int32_t proven; /* OpenMP keeps threads for each thread that calls it. */
+    if (forks == 0 && threads <= proven)
         return true;
     if (own->pool && own->forks == forks && own->pool->wanted == threads)
         return false;
@@ -77,7 +80,7 @@ static bool prepare_threads(moe_own_threads *own, int32_t threads) {
 #ifdef _OPENMP
     if (forks == 0 && own->pool && own->pool->started == threads) {
         moe_stop_threads(own);
-        own->proven = threads;
+        proven = threads;
         return true;
     }
 #endif

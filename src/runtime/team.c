@@ -82,7 +82,7 @@ static void wake(moe_gate *gate, int64_t count) {
 }
 
 static void count_down(moe_team *team, _Atomic int64_t *counter, int64_t by) {
-    if (by > 0 && (*counter -= by) == 0)
+    if (by > 0 && atomic_fetch_sub(counter, by) == by)
         wake(&team->for_leader, 1);
 }
 
@@ -102,7 +102,7 @@ void moe_team_share(moe_team *team, moe_tasks tasks) {
     team->unfinished = tasks.count;
     moe_loop_open(&team->loop, tasks);
     team->news++;
-    wake(&team->for_servers, moe_min(tasks.count, team->cpus) - 1);
+    wake(&team->for_servers, tasks.count - 1);
     work(team, 0);
     wait_until(true, &team->unfinished, 0, &team->for_leader, patience_of(team, team->size));
 }

@@ -1,4 +1,4 @@
-/* FP8, FP4, INT4, GPTQ and AWQ, on weights worked out by hand. */
+/* The formats of safetensors checkpoints, on weights worked out by hand. */
 #include "support/support.h"
 
 DEFINE_OP(dequantize, moe_dequantize);
@@ -61,6 +61,32 @@ static void fp8_scales_each_block(moe_context *ctx) {
     assert_weights(ctx, w, wanted);
     w.data.dtype = MOE_F8_E4M3;
     w.scales = filled(TENSOR(MOE_U8, 2, 2), VALUES(128, 125, 127, 130));
+    assert_weights(ctx, w, wanted);
+}
+
+/* The second row's scales are 4 and 0.5, for 32 inputs each. Unsigned, every byte is 128 more. */
+static void int8_is_signed_or_biased(moe_context *ctx) {
+    moe_weight w = {MOE_FORMAT_INT8, filled(TENSOR(MOE_I8, 2, 64), VALUES(-128, 127, 0, 5)),
+                    .scales = filled(TENSOR(MOE_F16, 2, 2), VALUES(1, 1, 4, 0.5))};
+    moe_tensor wanted = filled(TENSOR(MOE_F32, 2, 64), VALUES(-128, 127, 0, 5));
+    multiply_block(wanted, (moe_range){1, 2}, (moe_range){0, 32}, 4);
+    multiply_block(wanted, (moe_range){1, 2}, (moe_range){32, 64}, 0.5);
+    assert_weights(ctx, w, wanted);
+    w.data = filled(TENSOR(MOE_U8, 2, 64), VALUES(0, 255, 128, 133));
+    assert_weights(ctx, w, wanted);
+}
+
+/* 0xf3 is 1.5 and then -6. The scales 0x38, 0x40 and 0x30 are 1, 2 and 0.5. So the first output's
+ * two groups have 1 * 3 and 0.5 * 3, and the second's 2 * 0.25 and 1 * 0.25. */
+static void nvfp4_planar_multiplies_two_scales(moe_context *ctx) {
+    const moe_weight w = {MOE_FORMAT_NVFP4_PLANAR, filled(TENSOR(MOE_U8, 2, 16), VALUES(0xf3)),
+                          filled(TENSOR(MOE_U8, 2, 2), VALUES(0x38, 0x30, 0x40, 0x38)),
+                          .super_scale = filled(TENSOR(MOE_F32, 2), VALUES(3, 0.25))};
+    moe_tensor wanted = filled(TENSOR(MOE_F32, 2, 32), VALUES(1.5, -6));
+    multiply_block(wanted, (moe_range){0, 1}, (moe_range){0, 16}, 3);
+    multiply_block(wanted, (moe_range){0, 1}, (moe_range){16, 32}, 1.5);
+    multiply_block(wanted, (moe_range){1, 2}, (moe_range){0, 16}, 0.5);
+    multiply_block(wanted, (moe_range){1, 2}, (moe_range){16, 32}, 0.25);
     assert_weights(ctx, w, wanted);
 }
 
@@ -292,6 +318,8 @@ int main(void) {
         TEST_BACKENDS(gptq_adds_one_to_its_zeros),
         TEST_BACKENDS(gptq_follows_input_groups),
         TEST_BACKENDS(awq_has_the_even_columns_first),
+        TEST_BACKENDS(int8_is_signed_or_biased),
+        TEST_BACKENDS(nvfp4_planar_multiplies_two_scales),
         TEST_BACKENDS(agree_with_the_reference),
         TEST_BACKENDS(input_groups_that_change_stay_in_bounds),
         TEST(describe_gives_the_usual_groups),

@@ -52,6 +52,43 @@ def fp4(w, store):
     return store(codes[:, ::2] | codes[:, 1::2] << 4, scales), E2M1[index] * w.sign() * full
 
 
+def nvfp4(w, names=("weight", "weight_scale_2"), store=lambda outer: outer):
+    outer = w.abs().max() / (6 * 448)
+    scales = (largest(w, (1, 16)) / 6 / outer).clamp(2**-9, 448).to(torch.float8_e4m3fn)
+    full = spread(scales, (1, 16), w.shape) * outer
+    index = torch.bucketize((w / full).abs().contiguous(), (E2M1[1:] + E2M1[:-1]) / 2)
+    codes = (index + 8 * (w < 0)).to(torch.uint8)
+    tensors = {names[0]: codes[:, ::2] | codes[:, 1::2] << 4, names[1]: store(outer)}
+    return tensors | {"weight_scale": scales}, E2M1[index] * w.sign() * full
+
+
+def eight_bits(w, store, group=GROUP, shift=0):
+    """`store` gets codes from 0 to 255 and scales. Their zero is 128 + `shift`."""
+    group = (1, group or w.shape[1])
+    scales = largest(w, group) / 120
+    levels = (w / (full := spread(scales, group, w.shape))).round()
+    return store((levels + 128 + shift).to(torch.uint8), scales), levels * full
+
+
+def _fours(codes):
+    return codes.contiguous().view(torch.int32)
+
+
+def _gptq_8(codes, scales, stored_zero=127):
+    zeros = _fours(torch.full(scales.T.shape, stored_zero, dtype=torch.uint8))
+    groups = torch.arange(codes.shape[1], dtype=torch.int32) // GROUP
+    return {"qweight": _fours(codes).T, "scales": scales.T, "qzeros": zeros, "g_idx": groups}
+
+
+def _packed_8(codes, scales):
+    shape = torch.tensor(codes.shape)
+    return {"weight_packed": _fours(codes), "weight_scale": scales, "weight_shape": shape}
+
+
+def _signed_8(codes, scales):
+    return {"weight": (codes ^ 128).view(torch.int8), "weight_scale": scales}
+
+
 def linear_codes(w, symmetric=False, shuffled=False, group=GROUP, least_zero=0):
     """Codes [N, K], scales and zeros [N, G], each input's group, and the values."""
     groups = torch.arange(w.shape[1]) // group
@@ -137,6 +174,16 @@ def _gptq_config(**changes):
     return {"quant_method": "gptq", "bits": 4, "group_size": GROUP, "sym": False, **changes}
 
 
+def _auto_round(packing):
+    settings = {"bits": 4, "group_size": GROUP, "sym": False, "data_type": "int"}
+    return {"quant_method": "auto-round", "packing_format": packing, **settings}
+
+
+def _modelopt(algorithm):
+    return {"quant_method": "modelopt", "quant_algo": algorithm}
+
+
+_QUARK = {"quant_method": "quark", "global_quant_config": {"weight": {"dtype": "fp8_e4m3"}}}
 _FLOAT8 = partial(compressed, "float-quantized", "float", 8)
 _INT4 = partial(compressed, "pack-quantized", "int", 4, group_size=GROUP)
 _SCALE = partial(fp8, name="weight_scale")
@@ -174,6 +221,32 @@ LAYOUTS = {
     ),
     "awq": Layout(
         "awq", awq, {"quant_method": "awq", "bits": 4, "group_size": GROUP, "version": "gemm"}
+    ),
+    "auto-round-gptq": Layout("gptq", gptq, _auto_round("auto_round:auto_gptq")),
+    "auto-round-awq": Layout("awq", awq, _auto_round("auto_round:auto_awq")),
+    "modelopt-fp8": Layout("fp8", partial(_SCALE, store=torch.squeeze), _modelopt("FP8")),
+    "quark-fp8": Layout("fp8", partial(_SCALE, group=(1, None), store=torch.flatten), _QUARK),
+    "modelopt-nvfp4": Layout("nvfp4_planar", nvfp4, _modelopt("NVFP4")),
+    "compressed-nvfp4": Layout(
+        "nvfp4_planar",
+        partial(nvfp4, names=("weight_packed", "weight_global_scale"), store=lambda s: 1 / s[None]),
+        compressed("nvfp4-pack-quantized", "float", 4, group_size=16),
+    ),
+    "gptq-8": Layout("int8", partial(eight_bits, store=_gptq_8), _gptq_config(bits=8, sym=True)),
+    "gptq-8-zeros": Layout(
+        "dense",
+        partial(eight_bits, store=partial(_gptq_8, stored_zero=132), shift=5),
+        _gptq_config(bits=8),
+    ),
+    "compressed-int8": Layout(
+        "int8",
+        partial(eight_bits, store=_signed_8, group=None),
+        compressed("int-quantized", "int", 8),
+    ),
+    "compressed-int8-packed": Layout(
+        "int8",
+        partial(eight_bits, store=_packed_8),
+        compressed("pack-quantized", "int", 8, group_size=GROUP),
     ),
 }
 

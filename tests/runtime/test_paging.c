@@ -20,7 +20,17 @@ static int64_t resident_bytes(void *memory, size_t bytes) {
     return total;
 }
 
-static void a_token_reads_only_its_experts(void) {
+static const moe_experts *experts_of(moe_weight weight, bool apart) {
+    moe_expert_bank banks[EXPERTS];
+    for (int e = 0; e < (apart ? EXPERTS : 1); e++) {
+        moe_weight own = weight;
+        own.data = slice(weight.data, e, apart ? 1 : EXPERTS);
+        banks[e] = (moe_expert_bank){.gate = own, .up = own, .down = own};
+    }
+    return make_experts((moe_experts_desc){.banks = banks, .bank_count = apart ? EXPERTS : 1});
+}
+
+static void read_one_token(bool apart) {
     const moe_weight weight = random_weight(kind_of(MOE_FORMAT_Q4_0), PLAIN, EXPERTS, SIDE, SIDE);
     const size_t bytes = (size_t)EXPERTS * EXPERT_BYTES;
     char path[] = "experts-XXXXXX";
@@ -32,13 +42,12 @@ static void a_token_reads_only_its_experts(void) {
     void *memory = mapped.data.data = mmap(NULL, bytes, PROT_READ, MAP_SHARED, file, 0);
     moe_context *ctx;
     assert_ok(NULL, moe_context_create(NULL, &ctx));
-    moe_layer_args a = {
-        swiglu_experts((moe_expert_bank){.gate = weight, .up = weight, .down = weight}),
-        gaussian(TENSOR(MOE_F32, 1, SIDE), 1), filled(TENSOR(MOE_I32, 1, 3), VALUES(3, 20, 11)),
-        .out = TENSOR(MOE_F32, 1, SIDE)};
+    moe_layer_args a = {experts_of(weight, apart), gaussian(TENSOR(MOE_F32, 1, SIDE), 1),
+                        filled(TENSOR(MOE_I32, 1, 3), VALUES(3, 20, 11)),
+                        .out = TENSOR(MOE_F32, 1, SIDE)};
     assert_ok(ctx, moe_layer(ctx, &a));
     const moe_tensor wanted = copy_of(a.out);
-    a.experts = swiglu_experts((moe_expert_bank){.gate = mapped, .up = mapped, .down = mapped});
+    a.experts = experts_of(mapped, apart);
 
     posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED);
     const bool cold = resident_bytes(memory, bytes) == 0;
@@ -55,6 +64,11 @@ static void a_token_reads_only_its_experts(void) {
     if (!cold || sysconf(_SC_PAGESIZE) > 4096)
         skip(); /* as on tmpfs */
     assert_in_range(read, 3 * EXPERT_BYTES, 3 * EXPERT_BYTES * 11 / 10);
+}
+
+static void a_token_reads_only_its_experts(void) {
+    read_one_token(false);
+    read_one_token(true);
 }
 
 int main(void) {

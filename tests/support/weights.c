@@ -161,6 +161,19 @@ static void fill_nibbles(moe_weight *weight, int64_t k) {
         fill_input_groups(weight, k);
 }
 
+static void fill_int8(moe_weight *weight, int64_t k) {
+    random_bytes(weight->data);
+    fill_scales(weight, k, 74);
+}
+
+/* The bytes 0x50 to 0x5f are the scales from 8 to 30, whose root mean square is 18.5. */
+static void fill_nvfp4_planar(moe_weight *weight, int64_t k) {
+    const double unit = 1 / (2.9 * 18.5 * sqrt((double)k));
+    random_bytes(weight->data);
+    integers(weight->local_scale, 0x50, 0x5f);
+    uniform(weight->super_scale, 0.7 * unit, 1.3 * unit);
+}
+
 const weight_kind weight_kinds[] = {
     {"DENSE F32", MOE_FORMAT_DENSE, MOE_F32, fill_dense},
     {"DENSE F16", MOE_FORMAT_DENSE, MOE_F16, fill_dense},
@@ -199,6 +212,8 @@ const weight_kind weight_kinds[] = {
     {"INT4", MOE_FORMAT_INT4, MOE_I32, fill_nibbles},
     {"GPTQ", MOE_FORMAT_GPTQ, MOE_I32, fill_nibbles},
     {"AWQ", MOE_FORMAT_AWQ, MOE_I32, fill_nibbles},
+    {"INT8", MOE_FORMAT_INT8, MOE_I8, fill_int8},
+    {"NVFP4_PLANAR", MOE_FORMAT_NVFP4_PLANAR, MOE_U8, fill_nvfp4_planar},
     {0},
 };
 
@@ -259,7 +274,7 @@ static void choose_groups(moe_weight *weight, weight_style style, int64_t expert
     moe_dtype *dtypes = chosen.plain_dtypes;
     dtypes[MOE_PART_DATA] = weight->data.dtype;
     dtypes[MOE_PART_SCALES] = is_fp8 && one_in(4) ? MOE_U8 : random_float_dtype();
-    if (moe_present(&weight->zeros) || (!is_fp8 && one_in(2)))
+    if (moe_present(&weight->zeros) || (moe_dtypes_of(format, MOE_PART_ZEROS) && one_in(2)))
         dtypes[MOE_PART_ZEROS] = MOE_I32;
     if (style == VARIED && moe_dtypes_of(format, MOE_PART_INPUT_GROUPS) && one_in(2))
         dtypes[MOE_PART_INPUT_GROUPS] = one_in(2) ? MOE_I32 : MOE_I64;

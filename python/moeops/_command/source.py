@@ -62,7 +62,9 @@ class Source:
 
     def __init__(self, model: str, scratch: Path, exits: ExitStack) -> None:
         files = self.files = SpillingFiles(scratch, exits)
-        self.model: Any = load_from(files, files.defer, model, False, None, dtype=torch.float32)
+        self.model: Any = load_from(
+            files, files.defer, model, False, True, None, dtype=torch.float32
+        )
         self.modules = find_experts(self.model)
 
     def rest(self) -> dict[str, Stored]:

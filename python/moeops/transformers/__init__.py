@@ -1,11 +1,11 @@
 """A backend for the experts of Hugging Face transformers: see docs/transformers.md.
 
-Importing this module makes `experts_implementation="moeops"` available.
+Importing this module makes "moeops" an `experts_implementation` and an `attn_implementation`.
 """
 
 from transformers.integrations.moe import ExpertsInterface
 
-from . import _quantized
+from . import _counting, _quantized
 from ._bypass import BypassWarning
 from ._mapped import CheckpointError
 from ._modules import IMPLEMENTATION
@@ -15,7 +15,7 @@ from .load.experts_file import load_experts, save_experts
 from .load.model import load_model
 from .quantize.experts import dequantize_experts, quantize_experts
 from .quantize.importance import gather_importance
-from .run import selection
+from .run import attention, selection
 from .run.forward import experts_forward, set_precision
 
 __all__ = [
@@ -34,5 +34,7 @@ __all__ = [
 ]
 
 ExpertsInterface.register(IMPLEMENTATION, experts_forward)
+attention.register()
 selection.register()
+_counting.register()
 _quantized.guard_saving()

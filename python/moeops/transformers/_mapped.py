@@ -41,7 +41,8 @@ class CheckpointError(ValueError):
 def unsupported(layout: str) -> CheckpointError:
     return CheckpointError(
         f"moeops cannot run this checkpoint's layout, {layout}. It takes floats, FP8 (E4M3), "
-        "MXFP4, compressed-tensors' INT4, 4-bit GPTQ and AWQ (gemm), and GGUF."
+        "MXFP4, NVFP4, compressed-tensors' INT4 and INT8, GPTQ in 4 or 8 bits, AWQ (gemm), "
+        "Paddle's WINT2, WINT4 and WINT8, and GGUF."
     )
 
 
@@ -57,7 +58,7 @@ class Stamp:
         now, then = os.fstat(self._descriptor), self.status
         if (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns):
             raise RuntimeError(
-                f"{self._path} was written to while the experts were mapped from it: load again"
+                f"{self._path} was written to while weights were mapped from it: load again"
             )
 
 

@@ -42,5 +42,7 @@ def _every_other(name: str, weight: Weight, first: int) -> Weight:
         raise unsupported(f"{weight.format.upper()} whose gate and up outputs alternate ({name})")
     by_row = ("data", "scales") if block == 1 else ("data",)
     weight = _change(weight, lambda array: array[..., first::2, :], *by_row)
-    weight = _change(weight, lambda array: array[..., first::2], "bias")
+    weight = _change(
+        weight, lambda array: array[..., first::2], "bias", "local_scale", "super_scale"
+    )
     return weight if block == 1 else dataclasses.replace(weight, group_outputs=block // 2)

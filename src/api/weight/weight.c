@@ -71,6 +71,10 @@ static void set_part(moe_projection *projection, int part, const moe_tensor *t, 
     *plane = (moe_plane){empty ? &nothing : t->data, t->dtype, ndim == 3 ? full.strides[1] : 0,
                          full.strides[ndim - 1]};
     projection->expert_bytes[part] = ndim > 1 ? full.strides[0] * moe_element_size(t->dtype) : 0;
+    int64_t span = 1;
+    for (int axis = ndim > 1; axis < ndim; axis++)
+        span += (full.shape[axis] - 1) * full.strides[axis];
+    projection->expert_span[part] = empty ? 0 : span * moe_element_size(t->dtype);
     const bool by_group = part == MOE_PART_SCALES || part == MOE_PART_ZEROS;
     if (by_group && projection->first.format->k_major)
         *plane = (moe_plane){plane->data, plane->dtype, plane->stride, plane->row_stride};

@@ -72,7 +72,7 @@ bool wants_to_pack(host *h, gg_device *cpu, const gg_tensor *node) {
         !h->gg.backend_dev_supports_op(cpu, node))
         return false;
     /* Packed experts would take the memory in which the kernel keeps the busiest ones. */
-    const bool stays_mapped = !loading.fits && op_of(h, node) == OP_MUL_MAT_ID;
+    const bool stays_mapped = !loading.fits && !loading.gpu && op_of(h, node) == OP_MUL_MAT_ID;
     loading.room -= stays_mapped ? 0 : (double)h->gg.nbytes(node->src[0]);
     const bool packs_it = !stays_mapped && loading.room >= 0;
     if (!packs_it && !atomic_flag_test_and_set(&said))

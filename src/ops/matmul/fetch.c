@@ -1,13 +1,13 @@
 /* For weights in a mapped file that is larger than memory. */
 #include "ops/matmul/schedule.h"
 
-/* An expert reaches as far as the next one begins, unless they are far apart. */
+/* Not for a tensor whose rows lie so far apart that most of what is between is something else. */
 static void ask_for(const moe_projection *weight, int64_t expert) {
     const moe_matrix matrix = moe_expert_matrix(weight, expert);
-    const int64_t most = moe_saturating_mul(matrix.n * matrix.k, sizeof(float));
+    const int64_t most = moe_saturating_mul(matrix.n * matrix.k, 2 * sizeof(float));
     for (int part = 0; part < MOE_PART_COUNT; part++)
-        if (weight->expert_bytes[part] > 0)
-            moe_ask_for_pages(matrix.parts[part].data, moe_min(weight->expert_bytes[part], most));
+        if (matrix.parts[part].dtype != MOE_NONE && weight->expert_span[part] <= most)
+            moe_ask_for_pages(matrix.parts[part].data, weight->expert_span[part]);
 }
 
 static const void *data_of(const moe_segment *segment, int projection) {

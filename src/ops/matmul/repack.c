@@ -113,7 +113,7 @@ static void repack_task(void *data, int64_t task, int32_t worker) {
     moe_range steps = moe_split(job->from->experts * job->steps_per_expert, job->tasks, task);
     const int64_t n = job->from->first.n;
     /* A thread with a policy of its own keeps it. */
-    const bool places = job->homes > 1 && moe_usable_homes() > 1;
+    const bool places = job->homes > 1 && moe_may_place();
     for (int64_t step = steps.begin; step < steps.end; step++) {
         const moe_range columns = moe_first_of(step % job->steps_per_expert * COLUMNS, COLUMNS, n);
         if (places)

@@ -52,11 +52,6 @@ static bool takes_bands(const moe_stage *stage, const moe_segment *segment) {
            (layout >= MOE_LAYOUT_Q8_0 || (layout >= MOE_LAYOUT_F32 && layout <= MOE_LAYOUT_FP8));
 }
 
-static int64_t stripes_of(const moe_context *ctx, const moe_stage *stage,
-                          const moe_segment *segment) {
-    return moe_stripe_count(ctx, &segment->projections[stage->projection]);
-}
-
 /* A task is a share of what is left, so the first are wide, which streams weights best, and the
  * last are narrow, so that the threads finish together. Returns the number of tasks. */
 static int64_t cut_stage(moe_schedule *schedule, const moe_stage *stage) {
@@ -64,6 +59,7 @@ static int64_t cut_stage(moe_schedule *schedule, const moe_stage *stage) {
     double left = 0;
     for (int64_t s = 0; s < schedule->segment_count; s++)
         left += cost_of(stage, &schedule->segments[s]);
+    const bool small = 16 * left < (double)ctx->grain;
     int64_t tasks = 0;
     for (int64_t s = 0; s < schedule->segment_count; s++) {
         moe_segment *segment = &schedule->segments[s];
@@ -73,11 +69,12 @@ static int64_t cut_stage(moe_schedule *schedule, const moe_stage *stage) {
         const int64_t columns = columns_of(stage, segment);
         const bool scarce = wanted > columns / schedule->cut && takes_bands(stage, segment);
         segment->cut = scarce ? stage->fine_cut : schedule->cut;
+        segment->stripes =
+            small ? 1 : moe_stripe_count(ctx, &segment->projections[stage->projection]);
         segment->first_task = tasks;
         const int64_t cuts = moe_ceil_div(columns, segment->cut);
         if (cuts > 0) /* equal parts, or as near as the cuts allow */
-            tasks += moe_round_up(moe_ceil_div(cuts, moe_max(cuts / wanted, 1)),
-                                  stripes_of(ctx, stage, segment));
+            tasks += moe_round_up(moe_ceil_div(cuts, moe_max(cuts / wanted, 1)), segment->stripes);
         left -= cost;
     }
     schedule->segments[schedule->segment_count].first_task = tasks;
@@ -97,8 +94,7 @@ static void stage_task(void *data, int64_t task, int32_t worker) {
     }
     const moe_segment *segment = &schedule->segments[low];
     const moe_range columns = moe_striped_columns(
-        columns_of(&running->stage, segment), schedule->cut, segment->cut,
-        stripes_of(schedule->ctx, &running->stage, segment),
+        columns_of(&running->stage, segment), schedule->cut, segment->cut, segment->stripes,
         segment[1].first_task - segment->first_task, task - segment->first_task);
     running->stage.run(running->stage.job, segment, columns, worker);
 }

@@ -12,7 +12,7 @@ typedef struct moe_segment {
     int32_t expert;                    /* within those */
     int32_t first_row, rows;
     int64_t first_task;        /* of the stage that is running */
-    int64_t cut;               /* and where that cuts its columns */
+    int64_t cut, stripes;      /* and how that cuts its columns */
     _Atomic int64_t activated; /* of the columns of gate and up */
     bool cleared;              /* Its rows for the next stage are known to have no outlier. */
 } moe_segment;

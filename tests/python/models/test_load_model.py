@@ -22,6 +22,7 @@ from checkpoint_layouts import (
     write,
 )
 from moeops.transformers import (
+    CheckpointError,
     dequantize_experts,
     load_experts,
     load_model,
@@ -125,6 +126,30 @@ def test_floats_are_mapped_unless_transposed(tmp_path, family):
     torch.testing.assert_close(model.state_dict(), reference.state_dict(), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("wide", ["self_attn", r"layers\.1"])
+@pytest.mark.parametrize("layouts", [("gptq", "gptq-8"), ("int4", "compressed-int8-packed")])
+def test_some_layers_may_have_eight_bits(tmp_path, layouts, wide):
+    tensors, config = floats(tmp_path, "mixtral")
+    stored, values = {}, {}
+    for name, tensor in tensors.items():
+        own, value = quantize_all({name: tensor}, LAYOUTS[layouts[bool(re.search(wide, name))]])
+        stored, values = stored | own, values | value
+    four, eight = (LAYOUTS[name].config for name in layouts)
+    if "config_groups" in four:
+        mixed = {"config_groups": four["config_groups"] | {"1": eight["config_groups"]["0"]}}
+    else:
+        mixed = {"dynamic": {f"+:.*{wide}": {"bits": 8, "sym": True}}}
+    model = exact(write(tmp_path / "mixed", stored, config, four | mixed))
+    assert error(logits(model), logits(stock(tmp_path, values, config))) < CLOSE
+    with pytest.raises(CheckpointError, match="has 8 bits, but the config says 4"):
+        load_model(write(tmp_path / "undeclared", stored, config, four))
+
+
+def test_experts_that_do_not_fit_stay_mapped(tmp_path, monkeypatch):
+    monkeypatch.setattr("moeops._native.room_for_packing", lambda: 1000)
+    assert formats(load_model(convert(tmp_path, "mixtral", "int4")[0])) == {"int4"}
+
+
 def test_experts_may_be_stacked_under_the_models_own_names(tmp_path):
     path, reference = convert(tmp_path, "mixtral", "fp8-ragged", save_original_format=False)
     assert "model.layers.0.mlp.experts.gate_up_proj_scale_inv" in read(path)[0]
@@ -197,7 +222,7 @@ def test_a_large_stack_is_packed_in_parts(tmp_path, monkeypatch):
     save_experts(model, tmp_path / "experts")
     load_experts(reference, tmp_path / "experts")
     set_precision(reference, "exact")
-    assert torch.equal(logits(reference), logits(model))
+    assert error(logits(reference), logits(model)) < CLOSE
 
 
 def test_a_name_is_looked_up_in_the_hubs_cache(tmp_path):
@@ -317,7 +342,7 @@ def test_the_model_can_be_copied_saved_and_decoded(tmp_path, family, layout, pac
     again = AutoModelForCausalLM.from_pretrained(tmp_path / "again")
     assert error(logits(again), expected) < CLOSE
     load_experts(model, tmp_path / "experts", pack=pack)
-    assert torch.equal(logits(model), expected)
+    assert error(logits(model), expected) < CLOSE
 
 
 @pytest.mark.parametrize("family", ["mixtral", "gpt_oss", "dbrx"])

@@ -27,7 +27,7 @@ def mixtral(tmp_path_factory):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        (GPTQ | {"bits": 8}, "gptq with 8 bits"),
+        (AWQ | {"bits": 8}, "awq with 8 bits"),
         (GPTQ | {"dynamic": {"+:.*down": {"bits": 3}}}, "gptq with 3 bits"),
         (GPTQ | {"checkpoint_format": "marlin"}, "gptq in the format marlin"),
         (GPTQ | {"pack_dtype": "int16"}, "gptq packed in int16"),
@@ -35,10 +35,9 @@ def mixtral(tmp_path_factory):
         ({"load_in_4bit": True}, "bitsandbytes"),
         ({"bits": 4, "group_size": 64}, "MLX"),
         ({"kind": "new"}, "no quant_method"),
-        ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, "modelopt NVFP4"),
-        (compressed("nvfp4-pack-quantized", "float", 4), "nvfp4-pack-quantized"),
-        (compressed("pack-quantized", "int", 8), "pack-quantized with int8"),
-        (compressed("int-quantized", "int", 8), "int-quantized with int8"),
+        ({"quant_method": "modelopt", "quant_algo": "W4A16_AWQ"}, "modelopt W4A16_AWQ"),
+        ({"quant_method": "auto-round", "packing_format": "auto_round:x"}, "auto_round:x"),
+        (compressed("pack-quantized", "int", 3), "pack-quantized with int3"),
         (LAYOUTS["int4"].config | {"transform_config": {"config_groups": {}}}, "transform_config"),
         (LAYOUTS["int4"].config | {"sparsity_config": {"format": "sparse-bitmask"}}, "bitmask"),
     ],

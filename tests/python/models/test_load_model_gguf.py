@@ -6,8 +6,8 @@ import gguf
 import numpy as np
 import pytest
 import torch
-from moeops.transformers import CheckpointError, load_model, set_precision
-from tiny_models import COMMON, EXPERTS, HIDDEN, ROUTED, VOCABULARY, WIDTH, error, logits
+from moeops.transformers import CheckpointError, dequantize_experts, load_model, set_precision
+from tiny_models import COMMON, EXPERTS, FAMILIES, HIDDEN, ROUTED, VOCABULARY, WIDTH, error, logits
 from transformers import AutoConfig, AutoModelForCausalLM
 
 Type = gguf.GGMLQuantizationType
@@ -159,10 +159,17 @@ def test_gpt_oss_with_its_biases(tmp_path):
     assert_same(load_model(path), model, {"packed"})
 
 
-def test_granite_needs_its_config(tmp_path):
-    model = random_model("granitemoe", **ROUTED)
+@pytest.mark.parametrize(
+    ("family", "architecture", "block", "router"),
+    [
+        ("granitemoe", "granitemoe", "block_sparse_moe", "router"),
+        ("mixtral", "llama", "mlp", "gate"),
+    ],
+)
+def test_the_families_whose_heads_are_reordered(tmp_path, family, architecture, block, router):
+    model = random_model(family, **ROUTED, rope_theta=1e4)
     names = ATTENTION | {"ffn_norm.weight": "post_attention_layernorm.weight"}
-    names["ffn_gate_inp.weight"] = "block_sparse_moe.router.weight"
+    names["ffn_gate_inp.weight"] = f"{block}.{router}.weight"
 
     def stored(name, data):
         """llama.cpp puts the two halves of each head's rotation side by side."""
@@ -170,12 +177,79 @@ def test_granite_needs_its_config(tmp_path):
             return data.reshape(2, 2, 16, -1).swapaxes(1, 2).reshape(data.shape)
         return data
 
-    views = views_of(model, names, "block_sparse_moe")
-    path = write(tmp_path / "model.gguf", "granitemoe", views, reorder=stored)
-    with pytest.raises(CheckpointError, match=r"architecture granitemoe; pass .* config="):
-        load_model(path)
+    path = write(
+        tmp_path / "model.gguf", architecture, views_of(model, names, block), reorder=stored
+    )
+    assert_same(load_model(path), model, {"packed"})
     model.config.save_pretrained(tmp_path)
     assert_same(load_model(path, config=tmp_path), model, {"packed"})
+
+
+WITH_SHARED = {
+    "ffn_norm.weight": "post_attention_layernorm.weight",
+    "ffn_gate_inp.weight": "mlp.gate.weight",
+    "exp_probs_b.bias": "mlp.gate.e_score_correction_bias",
+    **{
+        f"ffn_{p}_shexp.weight": f"mlp.shared_experts.{p}_proj.weight"
+        for p in ("gate", "up", "down")
+    },
+}
+AS_DEEPSEEK = {"n_routed_experts": EXPERTS, "num_experts_per_tok": 2, "first_k_dense_replace": 0}
+AS_DEEPSEEK |= {"moe_intermediate_size": WIDTH, "n_group": 2, "topk_group": 1}
+AS_DEEPSEEK |= {"routed_scaling_factor": 2.5}
+GROUPED = {"expert_group_count": 2, "expert_group_used_count": 1, "expert_gating_func": 2}
+GROUPED |= {"expert_weights_scale": 2.5, "expert_weights_norm": True}
+
+
+def test_glm4(tmp_path):
+    model = random_model("glm4_moe", **AS_DEEPSEEK)
+    names = {k.replace("ffn_norm", "post_attention_norm"): n for k, n in WITH_SHARED.items()}
+    views, metadata = views_of(model, ATTENTION | names), GROUPED | {"rope.dimension_count": 16}
+    path = write(tmp_path / "model.gguf", "glm4moe", views, metadata=metadata)
+    assert_same(load_model(path), model, {"packed"})
+
+
+@pytest.mark.parametrize("apart", [False, True])
+def test_deepseek_with_its_latent_heads_whole_or_apart(tmp_path, apart):
+    sizes = {"qk_nope_head_dim": 32, "qk_rope_head_dim": 8, "v_head_dim": 32, "head_dim": 8}
+    model = random_model("deepseek_v3", **AS_DEEPSEEK, **sizes, q_lora_rank=None, kv_lora_rank=32)
+    names = {k: name for k, name in ATTENTION.items() if not re.search("_[kv]", k)} | WITH_SHARED
+    latent = {"a_mqa": "a_proj_with_mqa", "a_norm": "a_layernorm", "b": "b_proj"}
+    names |= {f"attn_kv_{k}.weight": f"self_attn.kv_{name}.weight" for k, name in latent.items()}
+    views = views_of(model, names)
+    metadata = GROUPED | {"attention.kv_lora_rank": 32, "rope.dimension_count": 8}
+    metadata |= {"attention.key_length": 40, "attention.value_length": 32}
+    for layer in range(2 * apart):
+        keys, values = views.pop(f"blk.{layer}.attn_kv_b.weight").view(2, 64, 32).chunk(2, 1)
+        views |= {f"blk.{layer}.attn_k_b.weight": keys.mT, f"blk.{layer}.attn_v_b.weight": values}
+        metadata |= {"attention.key_length_mla": 40, "attention.value_length_mla": 32}
+        metadata |= {"attention.head_count_kv": 1}
+    path = write(tmp_path / "model.gguf", "deepseek2", views, metadata=metadata)
+    assert_same(load_model(path), model, {"packed"})
+
+
+def test_ernie(tmp_path):
+    settings = FAMILIES["ernie4_5_moe"] | {"tie_word_embeddings": False, "rope_theta": 1e4}
+    model = random_model("ernie4_5_moe", **settings)
+    bias = {"exp_probs_b.bias": "mlp.gate.moe_statics.e_score_correction_bias"}
+    views = views_of(model, ATTENTION | WITH_SHARED | bias)
+    path = write(tmp_path / "model.gguf", "ernie4_5-moe", views)
+    assert_same(load_model(path), model, {"packed"})
+
+
+@pytest.mark.parametrize("pack", [False, True])
+def test_a_tied_head_shares_the_embeddings_blocks(tmp_path, pack):
+    settings = {"moe_intermediate_size": WIDTH, "norm_topk_prob": True, "tie_word_embeddings": True}
+    stock = random_model("qwen3_moe", **ROUTED, **settings)
+    views = {key: view for key, view in views_of(stock, QWEN3).items() if key != "output.weight"}
+    model = load_model(write(tmp_path / "model.gguf", "qwen3moe", views), pack=pack)
+    assert model.num_parameters() == stock.num_parameters()
+    assert not list(model.lm_head.parameters())
+    assert_same(model, stock, {"packed"} if pack else {"q4_0", "q5_1"})
+    dequantize_experts(model)
+    assert model.lm_head.weight is model.model.embed_tokens.weight
+    model.save_pretrained(tmp_path)
+    assert error(logits(AutoModelForCausalLM.from_pretrained(tmp_path)), logits(stock)) < CLOSE
 
 
 @pytest.mark.parametrize(

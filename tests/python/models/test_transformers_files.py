@@ -97,7 +97,7 @@ def test_a_write_into_the_mapped_file_is_noticed(path):
     load_experts(model := make_model(), path)
     path.write_bytes(b"")
     for use in (logits, dequantize_experts, lambda model: save_experts(model, path)):
-        with pytest.raises(RuntimeError, match="was written to while the experts were mapped"):
+        with pytest.raises(RuntimeError, match="was written to while weights were mapped"):
             use(model)
 
 

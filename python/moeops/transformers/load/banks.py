@@ -11,8 +11,8 @@ from .._mapped import CheckpointError
 from .._modules import ExpertsModule
 from .._quantized import by_name, misfit, shapes_of
 from .._views import deinterleaved, transposed
-from .layouts import checked_shape
 from .naming import Place
+from .parts import checked_shape
 from .sizes import EXPERTS, LAYERS, cite
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)

@@ -15,11 +15,13 @@ from moeops import Weight
 
 from .._mapped import CheckpointError, MappedFiles, unsupported
 from .banks import check_alike
+from .ernie import with_floats
 from .gguf_file import GgufTensor, parts_of, read_gguf
-from .layouts import checked_shape, take_quantized
+from .layouts import take_quantized
+from .parts import checked_shape
 from .scheme import Scheme, read_scheme
 
-_OF_ACTIVATIONS = re.compile(r"[._](input|output)_(scale|quantizer)")
+_OF_ACTIVATIONS = re.compile(r"[._](input|output)_(global_scale|scale|quantizer)")
 _NESTED = ("thinker_config", "llm_config", "language_config", "text_config", "ffn_config")
 
 
@@ -68,6 +70,7 @@ class Checkpoint:
         A weight has the name that it would have as floats.
         """
         tensors = {name: self._tensor(name) for name in names if not _OF_ACTIVATIONS.search(name)}
+        tensors = tensors if self.is_gguf else with_floats(tensors)
         weights = {} if self.is_gguf else take_quantized(tensors, self._scheme(tensors))
         for name in [name for name in tensors if not name.endswith("bias")]:
             if isinstance(tensor := tensors.pop(name), GgufTensor):
@@ -115,7 +118,7 @@ class Checkpoint:
         if all(t.is_floating_point() and t.itemsize > 1 for t in tensors.values()):
             return read_scheme(None)
         settings = _for_modules(settings, {name.rpartition(".")[0] for name in tensors})
-        if settings.get("quant_method") not in ("gptq", "awq", "compressed-tensors"):
+        if settings.get("quant_method") not in ("gptq", "awq", "compressed-tensors", "auto-round"):
             settings["quant_method"] = "fp8"
             stem = next((n.removesuffix("qweight") for n in tensors if n.endswith("qweight")), "")
             if (scales := tensors.get(f"{stem}scales")) is not None:

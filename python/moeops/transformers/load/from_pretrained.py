@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -33,6 +33,7 @@ class Split(NamedTuple):
     experts: dict[str, dict[str, Weight]]  # by module, as QuantizedWeights takes them
     rest: dict[str, Deferred]
     transforms: list[Any]  # what transformers has yet to do to `rest`
+    matrices: Mapping[str, Weight] = {}  # by the name of the parameter that each replaces
 
 
 class Loaded(NamedTuple):
@@ -40,6 +41,7 @@ class Loaded(NamedTuple):
     report: dict[str, Any]
     modules: dict[str, ExpertsModule]
     experts: dict[str, dict[str, Weight]]
+    matrices: dict[str, Weight]
 
 
 def load_around_experts(
@@ -54,12 +56,23 @@ def load_around_experts(
             if 0 in shapes_of(module)["down"]:
                 raise CheckpointError(f"{prefix} would be empty{cite(module.config, EXPERTS)}")
             check_runnable(module)
-        experts, rest, transforms = split(model, modules, paths, settings.weight_mapping)
-        found.append((modules, experts))
+        experts, rest, transforms, matrices = split(model, modules, paths, settings.weight_mapping)
+        for target, source in model.all_tied_weights_keys.items():
+            if source in matrices and target not in matrices and target not in rest:
+                matrices = {**matrices, target: matrices[source]}
+        untied = [key for key in model.all_tied_weights_keys.items() if matrices.keys() & set(key)]
+        for target, _ in untied:
+            del model.all_tied_weights_keys[target]
+        for key in matrices:  # The model's device is that of its first parameter.
+            empty: Any = torch.nn.Parameter(torch.empty(0, dtype=model.config.dtype, device="cpu"))
+            empty._is_hf_initialized = True
+            model.get_submodule(key.removesuffix(".weight")).weight = empty
+        found.append((modules, experts, dict(matrices)))
         settings = dataclasses.replace(settings, weight_mapping=transforms)
         result = model_class._load_pretrained_model(model, rest, paths, settings, *more, **named)
         for prefix, module in modules.items():
             result[0].missing_keys -= {f"{prefix}.{key}" for key in parameter_names(module)}
+        result[0].missing_keys -= matrices.keys()
         _check_filled(model, layout, result[0])
         return result
 

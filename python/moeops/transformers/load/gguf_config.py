@@ -10,6 +10,8 @@ from transformers import AutoConfig, PreTrainedConfig
 from transformers.integrations.ggml import GGUF_CONFIG_MAPPING
 
 from .._mapped import CheckpointError, MappedFiles
+from . import gguf_families
+from .gguf_checkpoint import is_readable
 from .gguf_file import parts_of, read_gguf
 from .sizes import check_sizes
 
@@ -43,7 +45,8 @@ _HARMLESS = re.compile(
     r"|attention\.recurrent_layers|rope\.(dimension_sections|section_order|scaling\.finetuned)"
     r"|rope\.(freq_base|scale_linear|scaling\.(type|factor))"  # See _rope.
 )
-_PARTLY_ROTATING = ("minimax_m2", "qwen3_5_moe_text")
+_PARTLY_ROTATING = ("glm4_moe", "minimax_m2", "qwen3_5_moe_text")
+_WITH_SIGMOID = ("deepseek_v3", "glm4_moe", "glm4_moe_lite", "minimax_m2")
 
 
 def read_gguf_config(path: str, overrides: dict[str, Any]) -> Any:
@@ -51,6 +54,8 @@ def read_gguf_config(path: str, overrides: dict[str, Any]) -> Any:
     metadata, tensors = read_gguf(MappedFiles(), path)
     architecture = metadata["general.architecture"]
     own = {key.removeprefix(f"{architecture}."): value for key, value in metadata.items()}
+    if not is_readable(architecture):
+        raise CheckpointError(f"transformers cannot load GGUF's architecture {architecture}")
     if architecture == "gpt-oss":  # transformers' reader fails at its rope scaling.
         known: Any = GGUF_CONFIG_MAPPING["gpt_oss"]
         names = known | {
@@ -58,6 +63,8 @@ def read_gguf_config(path: str, overrides: dict[str, Any]) -> Any:
         }
         settings = {name: own[key] for key, name in names.items() if name and key in own}
         settings |= {"model_type": "gpt_oss", "vocab_size": own["tokenizer.ggml.tokens"]}
+    elif architecture in gguf_families.ATTRIBUTES:
+        settings = gguf_families.settings_of(architecture, own, tensors)
     else:
         settings = _stock_settings(parts_of(path)[0], architecture)
     settings["tie_word_embeddings"] = "output.weight" not in tensors  # in any of the parts
@@ -67,7 +74,7 @@ def read_gguf_config(path: str, overrides: dict[str, Any]) -> Any:
         if key in own and hasattr(config, attribute):
             setattr(config, attribute, own[key])
     check_sizes(config.to_dict())
-    rope = {"rope_type": "default", "rope_theta": 10000.0, **_rope(own)}
+    rope = {"rope_type": "default", "rope_theta": 10000.0, **_rope(architecture, own)}
     if config.model_type in _PARTLY_ROTATING:
         if not config.head_dim:
             raise CheckpointError(f"GGUF's {architecture}.attention.key_length is 0")
@@ -91,7 +98,7 @@ def check_gguf_config(path: str, config: Any, overridden: Collection[str]) -> No
     # Of the keys outside the architecture's, only those of rotated weights count.
     for name in (name for name in metadata if name.startswith((prefix, "prism."))):
         key = name.removeprefix(prefix)
-        if (attribute := attributes.get(key, "")) in overridden:
+        if (attribute := attributes.get(key, "")) in overridden or attributes.get(key) == "":
             continue
         if getattr(config, attribute, None) is not None:
             _require(name, own[key], [getattr(config, attribute)])
@@ -101,7 +108,7 @@ def check_gguf_config(path: str, config: Any, overridden: Collection[str]) -> No
             raise CheckpointError(f"transformers cannot honour GGUF's {name}, which is {own[key]}")
     if not {"rope_parameters", "rope_scaling"} & set(overridden):
         rope = _YARN_DEFAULTS | (getattr(config, "rope_parameters", None) or {})
-        for key, value in _rope(own).items():
+        for key, value in _rope(architecture, own).items():
             _require(f"{prefix}rope.*, as {key},", value, [rope.get(key)])
 
 
@@ -114,7 +121,8 @@ def _require(name: str, value: Any, allowed: list[Any]) -> None:
 
 def _attributes(architecture: str) -> dict[str, str]:
     windowed = architecture in ("gpt-oss", "llama")
-    return _ATTRIBUTES | ({"attention.sliding_window": "sliding_window"} if windowed else {})
+    attributes = _ATTRIBUTES | gguf_families.ATTRIBUTES.get(architecture, {})
+    return attributes | ({"attention.sliding_window": "sliding_window"} if windowed else {})
 
 
 def _computed(config: Any, own: Mapping[str, Any]) -> dict[str, list[Any]]:
@@ -129,7 +137,7 @@ def _computed(config: Any, own: Mapping[str, Any]) -> dict[str, list[Any]]:
         "attention.max_alibi_bias": [0],
         "attention.sliding_window": [0],
         "attention.sliding_window_pattern": [sliding, 2 if alternate else sliding],
-        "expert_gating_func": [2] if config.model_type == "minimax_m2" else [1],  # sigmoid, softmax
+        "expert_gating_func": [2] if config.model_type in _WITH_SIGMOID else [1],
         "expert_group_count": [1, 0],
         "expert_group_used_count": [1, 0],
         "expert_weights_norm": [True],
@@ -139,11 +147,11 @@ def _computed(config: Any, own: Mapping[str, Any]) -> dict[str, list[Any]]:
         "rope.freq_base_swa": [rope.get("rope_theta")],
         "rope.scaling.attn_factor": [1],
         "rope.scaling.yarn_ext_factor": [1],
-        "rope.scaling.yarn_log_multiplier": [0],
+        "rope.scaling.yarn_log_multiplier": [0.1 * (rope.get("mscale_all_dim") or 0)],
     }
 
 
-def _rope(own: Mapping[str, Any]) -> dict[str, Any]:
+def _rope(architecture: str, own: Mapping[str, Any]) -> dict[str, Any]:
     """What the file says of `rope_parameters`. As in llama.cpp, a factor alone is linear."""
     rope = {"rope_theta": own["rope.freq_base"]} if "rope.freq_base" in own else {}
     kind = own.get("rope.scaling.type", "linear")
@@ -153,6 +161,8 @@ def _rope(own: Mapping[str, Any]) -> dict[str, Any]:
     if kind == "yarn":
         rope["original_max_position_embeddings"] = own.get("context_length")
         rope |= {name: own[key] for key, name in _YARN.items() if key in own}
+        if architecture == "deepseek2" and (tenth := own.get("rope.scaling.yarn_log_multiplier")):
+            rope |= dict.fromkeys(("mscale", "mscale_all_dim"), round(10 * tenth, 6))
     if kind == "yarn" or (kind == "linear" and factor != 1):
         rope |= {"rope_type": kind, "factor": float(factor)}
     return rope

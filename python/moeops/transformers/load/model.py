@@ -20,6 +20,8 @@ from .._modules import IMPLEMENTATION, ExpertsModule
 from .._origin import origin_of_banks
 from .._quantized import QuantizedWeights, by_bank
 from ..quantize.experts import check_runnable
+from ..run import attention
+from . import ernie, matrices
 from .from_pretrained import load_around_experts
 from .gguf_checkpoint import split_gguf
 from .gguf_config import check_gguf_config, read_gguf_config
@@ -55,18 +57,20 @@ def load_model(
     name_or_folder: str | os.PathLike[str],
     *,
     pack: bool | None = None,
+    experts_only: bool = False,
     model_class: type[transformers.PreTrainedModel] | None = None,
     **kwargs: Any,
 ) -> Any:
-    """Like `AutoModelForCausalLM.from_pretrained`, but the experts keep the checkpoint's format.
+    """Like `AutoModelForCausalLM.from_pretrained`, but the matrices keep the checkpoint's format.
 
     `pack=True` copies them into the layout that is fastest, and `pack=False` leaves them mapped
-    from the files. By default, only those that gain from it are packed, if all fit in memory.
-    Other quantized layers are decoded to the model's dtype. `kwargs` go to `from_pretrained`.
+    from the files. By default, those that gain from it are packed, but the experts only if all fit
+    in memory. `experts_only` decodes the other matrices, and leaves them and attention to PyTorch.
+    `kwargs` go to `from_pretrained`.
     """
     files = MappedFiles()
     defer = functools.partial(defer_to_memory, files)
-    return load_from(files, defer, name_or_folder, pack, model_class, **kwargs)
+    return load_from(files, defer, name_or_folder, pack, experts_only, model_class, **kwargs)
 
 
 @torch.inference_mode(False)  # the model must work outside it too
@@ -75,6 +79,7 @@ def load_from(
     defer: Defer,
     name_or_folder: str | os.PathLike[str],
     pack: bool | None,
+    experts_only: bool,
     model_class: type[transformers.PreTrainedModel] | None,
     /,
     **kwargs: Any,
@@ -102,10 +107,11 @@ def load_from(
     check_sizes(config.to_dict())
     scheme = read_scheme(_take_quantization(config))
     model_class, config = _choose_class(model_class, config)
+    has_attention = "attn_implementation" in chosen or config._attn_implementation is not None
 
     if gguf_file is None:
         whole = not chosen & {"config", "num_hidden_layers"}
-        split = functools.partial(split_checkpoint, files, defer, scheme, whole)
+        split = functools.partial(split_checkpoint, files, defer, scheme, whole, not experts_only)
         if scheme.name == FOLDER_METHOD:
             split, kwargs["variant"] = functools.partial(split_folder, files, defer), VARIANT
         loaded = load_around_experts(
@@ -114,12 +120,16 @@ def load_from(
     else:
         check_gguf_config(gguf_file, config.get_text_config(), chosen)
         # Given the file, from_pretrained would decode all of it.
-        split = functools.partial(split_gguf, files, gguf_file)
+        split = functools.partial(split_gguf, files, gguf_file, not experts_only)
         kwargs.update(dtype=_gguf_dtype(kwargs, config), state_dict={})
         loaded = load_around_experts(model_class, None, "GGUF", split, config=config, **kwargs)
-    model, report, modules, experts = loaded
+    model, report, modules, experts, others = loaded
     model.name_or_path = model.config.name_or_path = name
     model.set_experts_implementation(IMPLEMENTATION)
+    if not experts_only:
+        matrices.install(model, others, files, pack is not False)
+    if not (experts_only or has_attention):
+        attention.choose_for(model)
     _install(modules, experts, files, pack)
     return (model, report) if wants_report else model
 
@@ -145,7 +155,7 @@ def _read_config(
     settings, _ = transformers.PreTrainedConfig.get_config_dict(source, **hub)
     check_sizes(settings)
     kind = settings.get("model_type")
-    kwargs = kwargs | {"return_unused_kwargs": True}
+    kwargs = ernie.defaults_for(name, settings) | kwargs | {"return_unused_kwargs": True}
     if model_class is not None:
         config, rest = model_class.config_class.from_pretrained(source, **hub, **kwargs)
     elif kind is None or kind in transformers.CONFIG_MAPPING:

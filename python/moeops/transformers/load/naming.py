@@ -44,6 +44,7 @@ class Namer:
         self, model: Any, modules: Mapping[str, ExpertsModule], transforms: Sequence[Any]
     ) -> None:
         self._modules = modules
+        self._state = model.state_dict()
         self._prefix = model.base_model_prefix
         self._renamings = [t for t in transforms if isinstance(t, conversions.WeightRenaming)]
         self._converters = [t for t in transforms if isinstance(t, conversions.WeightConverter)]
@@ -77,6 +78,13 @@ class Namer:
                     alternates = field == "gate_up" and not module.is_concatenated
                     return Place(down.module, field, int(found["expert"]), False, alternates)
         return None
+
+    def parameter(self, key: str) -> str:
+        """The one that gets the tensor unchanged, or "" if transformers converts it."""
+        target, pattern = conversions.rename_source_key(
+            key, self._renamings, self._converters, self._prefix, self._state
+        )
+        return target if pattern is None else ""
 
     def _rename(
         self, key: str, renamings: Sequence[Any] = (), converters: Sequence[Any] = ()

@@ -9,7 +9,7 @@ from moeops import Weight, dequantize
 
 from .._mapped import MappedFiles
 from .from_pretrained import Deferred
-from .layouts import checked_shape
+from .parts import checked_shape
 
 Stored = torch.Tensor | Weight
 # Says how each gets the memory that the model will keep it in, given the model's dtype.

@@ -10,7 +10,7 @@ import torch
 
 from moeops import MoeError, Weight, pack, quantize
 
-from .. import _families, _modules, _progress
+from .. import _families, _matrices, _modules, _progress
 from .._activation import recognise
 from .._bypass import warn_if_bypassed
 from .._modules import Dense, ExpertsModule
@@ -65,7 +65,7 @@ def quantize_experts(
 
 @torch.inference_mode(False)
 def dequantize_experts(model: torch.nn.Module, dtype: torch.dtype | None = None) -> None:
-    """Gives quantized experts ordinary parameters again, by default of the model's dtype."""
+    """Makes all that is quantized ordinary parameters again, by default of the model's dtype."""
     dtype = dtype or next((p.dtype for p in model.parameters()), torch.float32)
     for module in _modules.find_experts(model).values():
         if not (quantized := quantized_weights(module)):
@@ -80,6 +80,7 @@ def dequantize_experts(model: torch.nn.Module, dtype: torch.dtype | None = None)
         quantized.detach(module)
         for name, tensor in tensors.items():
             module.register_parameter(name, torch.nn.Parameter(tensor))
+    _matrices.restore(model, dtype)
     for block in list(model.modules()):
         _families.restore(block)
     warn_if_bypassed(

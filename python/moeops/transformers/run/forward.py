@@ -17,8 +17,9 @@ def set_precision(model: torch.nn.Module, precision: str) -> None:
     """Chooses "fast", the default, which may round activations, or "exact", which keeps f32."""
     if str(precision).lower() not in ("fast", "exact"):
         raise ValueError(f"precision is {precision!r}, but must be 'fast' or 'exact'")
-    for module in _modules.find_experts(model).values():
-        module.moeops_precision = precision.lower()
+    _modules.find_experts(model)
+    for module in model.modules():  # Any of them may be an attention.
+        vars(module)["moeops_precision"] = precision.lower()
 
 
 def experts_forward(

@@ -42,6 +42,8 @@ MOE_INLINE group_terms decode_terms(const moe_packing *p, packed_cursor at, int 
                              .offset = p->has_minimum ? at.state->offset[at.vector] : (vf){0}};
     const size_t input = at.input + (size_t)group;
     vf factor = load_factor(p, at, MOE_SCALE, input);
+    if (p->times_column)
+        factor *= at.state->scale[at.vector];
     vf offset = p->has_minimum ? -load_factor(p, at, MOE_MINIMUM, input) : (vf){0};
     if (p->multiplier_bits == 0)
         return (group_terms){.scale = factor, .offset = offset};

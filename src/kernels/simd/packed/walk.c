@@ -70,7 +70,8 @@ static void load_parameters(const moe_matmul_job *job, int64_t column, int64_t a
                             band_set *bands) {
     const moe_matrix *matrix = job->matrix;
     const moe_packing *p = &moe_packings[matrix->packing];
-    for (int64_t b = 0; p->factor == MOE_FACTOR_COLUMN && b < bands->count; b++)
+    for (int64_t b = 0; (p->factor == MOE_FACTOR_COLUMN || p->times_column) && b < bands->count;
+         b++)
         load_super_scale(matrix, job->first + column + b * apart, &bands->states[b]);
     if (p->kind != MOE_CODE_WINT2)
         return;
