@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.autograd.forward_ad import unpack_dual
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from .._handles import wrap_numbers
@@ -52,7 +52,7 @@ def _extent(tensor: torch.Tensor) -> int:
 
 
 def has_tangent(tensor: torch.Tensor) -> bool:
-    return unpack_dual(tensor).tangent is not None
+    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def is_recording() -> bool:

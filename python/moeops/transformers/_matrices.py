@@ -126,7 +126,7 @@ class Linear(_Stored, torch.nn.Linear):
         if (matrix := self.matrix()) is None:
             return float_linear(input, self.weight, self.bias, self.moeops_precision)
         out = stored_linear(input, matrix, self.out_features, self.moeops_precision)
-        return out if self.bias is None else out + self.bias
+        return out if (bias := self.bias) is None else out + bias
 
 
 class Embedding(_Stored, torch.nn.Embedding):

@@ -10,7 +10,8 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from moeops import attention
+from moeops._arrays import _torch
+from moeops._call import Call
 
 from .._modules import IMPLEMENTATION
 from .linear import FLOATS, is_followed, is_traced
@@ -100,18 +101,23 @@ def _run(
     if mask is not None:
         mask = _additive(mask[:, 0, :, : key.shape[2]], query.dtype)
         mask = mask.expand(batch, tokens, -1).reshape(batch * tokens, -1)
-    out: torch.Tensor = attention(
-        query.transpose(1, 2).reshape(-1, heads, size),
-        key,
-        value,
-        mask=mask,
-        causal=causal,
-        scale=scale,
-        softcap=softcap,
-        sinks=None if sinks is None else sinks.detach().float(),
-        precision=precision,
+    queries = query.transpose(1, 2).contiguous()
+    out = query.new_empty(batch, tokens, heads, value.shape[3])
+    call = Call("moe_attention")
+    call.optional(
+        k=key, v=value, mask=mask, sinks=None if sinks is None else sinks.detach().float()
     )
-    return out.view(batch, tokens, heads, -1)
+    address, dtype, *_ = _torch.view(queries)
+    for name, at, width in (("q", address, size), ("out", out.data_ptr(), out.shape[3])):
+        call.fields[name] = (
+            at,
+            dtype,
+            (batch * tokens, heads, width),
+            (heads * width, width, 1),
+            None,
+        )
+    call.run(causal=causal, scale=scale, softcap=softcap, precision=precision)
+    return out
 
 
 _op = torch.library.custom_op("moeops::attention", _run, mutates_args=())

@@ -1,5 +1,6 @@
 """moe_project in the place of F.linear."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,18 +33,20 @@ def is_traced() -> bool:
 def is_followed(*tensors: torch.Tensor | None) -> bool:
     """By autograd, in either mode."""
     backward = torch.is_grad_enabled()
-    return any(
-        t is not None and ((backward and t.requires_grad) or _torch.has_tangent(t)) for t in tensors
-    )
+    for t in tensors:
+        if t is not None and ((backward and t.requires_grad) or _torch.has_tangent(t)):
+            return True
+    return False
 
 
 def _project(fields: dict[str, Any], outputs: int, x: torch.Tensor, precision: str) -> torch.Tensor:
     """A token takes a hundred of these, so it does without `moeops.project` and its checks."""
     if x.dtype == torch.float64:
         return _project(fields, outputs, x.float(), precision).double()
-    rows = _torch.view(x.reshape(-1, x.shape[-1]).contiguous())
-    out = x.new_empty((*x.shape[:-1], outputs))
-    place = out.data_ptr(), rows[1], (rows[2][0], outputs), (outputs, 1), out
+    address, dtype, (*lead, inputs), _, memory = _torch.view(x.contiguous())
+    out, count = x.new_empty(*lead, outputs), math.prod(lead)
+    rows = address, dtype, (count, inputs), (inputs, 1), memory
+    place = out.data_ptr(), dtype, (count, outputs), (outputs, 1), out
     arguments = {"weight": fields, "x": rows, "out": place, "precision": precision}
     _native.run(_context.current().handle, "moe_project", arguments)
     return out
