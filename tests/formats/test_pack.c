@@ -33,7 +33,7 @@ static void check_round_trip(moe_context *ctx, const weight_kind *kind, int64_t 
     describe_case("%s, %d x %d x %d", kind->name, (int)e, (int)n, (int)k);
     size_t mark = memory_mark();
     moe_weight plain = blank_weight(kind, VARIED, e, n, k), weight;
-    if (moe_present(&plain.local_scale) && one_in(3))
+    if (moe_present(&plain.code_scale) && one_in(3))
         plain.super_scale = ABSENT;
     if (moe_present(&plain.input_groups))
         kind->fill(&plain, k);

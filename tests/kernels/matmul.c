@@ -126,6 +126,11 @@ static void try_a_repeated_column(const weight_kind *kind) {
     moe_weight weight = subject_weight(kind, 1, 512);
     weight.data.shape[1] = 40;
     weight.data.strides[1] = 0;
+    if (moe_present(&weight.local_scale)) {
+        weight.local_scale.shape[1] = 40;
+        weight.local_scale.strides[1] = 0;
+        weight.super_scale = uniform(TENSOR(MOE_F32, 1, 40), 0.5, 1);
+    }
     try_weight(weight, 30, 40, 512);
 }
 

@@ -62,8 +62,8 @@ void set(const moe_tensor *t, int64_t position, double value) {
         *(double *)element = value;
     else if (is_real(t->dtype))
         moe_store_float(t->dtype, element, 0, (float)value);
-    else if (t->dtype == MOE_U8)
-        *(uint8_t *)element = (uint8_t)value;
+    else if (t->dtype == MOE_U8 || t->dtype == MOE_I8)
+        *(uint8_t *)element = (uint8_t)(int64_t)value;
     else
         moe_store_index(t->dtype, element, 0, (int64_t)value);
 }

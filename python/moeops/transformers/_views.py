@@ -40,9 +40,9 @@ def _every_other(name: str, weight: Weight, first: int) -> Weight:
         block = weight.group_outputs or weight.data.shape[-2] // weight.scales.shape[-2]
     if weight.zeros is not None or (block > 1 and block % 2):
         raise unsupported(f"{weight.format.upper()} whose gate and up outputs alternate ({name})")
-    by_row = ("data", "scales") if block == 1 else ("data",)
+    by_row = ["data", "scales"] if block == 1 else ["data"]
+    by_column = ["bias", "super_scale"]
+    (by_row if weight.format == "nvfp4_planar" else by_column).append("local_scale")
     weight = _change(weight, lambda array: array[..., first::2, :], *by_row)
-    weight = _change(
-        weight, lambda array: array[..., first::2], "bias", "local_scale", "super_scale"
-    )
+    weight = _change(weight, lambda array: array[..., first::2], *by_column)
     return weight if block == 1 else dataclasses.replace(weight, group_outputs=block // 2)

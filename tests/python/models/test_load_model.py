@@ -103,6 +103,7 @@ def test_each_layout_runs_mapped_and_packed(tmp_path, layout):
         ("granitemoe", "gptq-v2-order"),
         ("granitemoe", "int4-zeros-order"),
         ("gpt_oss", "mxfp4"),
+        ("gpt_oss", "modelopt-nvfp4"),
         ("jetmoe", "compressed-fp8-row"),
     ],
 )
