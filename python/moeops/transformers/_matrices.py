@@ -1,5 +1,6 @@
 """Linear layers and embeddings whose weights run on moeops, or stay as they were stored."""
 
+import copy
 import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -48,10 +49,10 @@ class Matrix:
         self.users.append(module)
 
     @torch.inference_mode(False)
-    def widen(self, dtype: torch.dtype | None = None) -> torch.nn.Parameter:
+    def widen(self) -> torch.nn.Parameter:
         """Gives its modules an ordinary parameter, for good."""
         like = self.users[0].moeops_like
-        values = self.projector.decode(dtype or like.dtype).to(like.device)
+        values = self.projector.decode(like.dtype).to(like.device)
         parameter = torch.nn.Parameter(values, requires_grad=False)
         for module in self.users:
             del module.moeops_matrix, module.moeops_like
@@ -76,8 +77,17 @@ class _Standby(torch.Tensor):
         if name in cls._FACTS:
             with torch._C.DisableTorchFunctionSubclass():
                 return func(*args, **kwargs or {})
+        return cls.__torch_dispatch__(func, types, args, kwargs)
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
         args, kwargs = tree_map_only(cls, _real, (args, kwargs or {}))
         return func(*args, **kwargs)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return copy.deepcopy(_real(self), memo)
 
 
 def _real(weight: _Standby) -> torch.Tensor:
@@ -98,7 +108,10 @@ class _Stored(torch.nn.Module):
     def __getattr__(self, name: str) -> Any:
         if name != "weight" or (matrix := self.matrix()) is None:
             return super().__getattr__(name)
-        weight = self.moeops_like.new_empty(()).expand(matrix.shape).as_subclass(_Standby)
+        like = self.moeops_like
+        weight = _Standby._make_wrapper_subclass(
+            _Standby, matrix.shape, dtype=like.dtype, device=like.device
+        )
         weight.module = self
         return weight
 
@@ -109,14 +122,14 @@ class _Stored(torch.nn.Module):
         super().__setattr__(name, value)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        if (matrix := self.matrix()) is not None:
-            destination[f"{prefix}weight"] = matrix.projector.decode(self.moeops_like.dtype)
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        if self.matrix() is not None:
+            destination[f"{prefix}weight"] = self.weight
+        super()._save_to_state_dict(destination, prefix, keep_vars)
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *more: Any) -> None:
         if f"{prefix}weight" in state_dict:
             self.widened()
-        super()._load_from_state_dict(state_dict, prefix, *more)  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(state_dict, prefix, *more)
 
 
 class Linear(_Stored, torch.nn.Linear):
@@ -161,10 +174,10 @@ def take_floats(model: torch.nn.Module) -> None:
             module.__class__ = Linear
 
 
-def restore(model: torch.nn.Module, dtype: torch.dtype) -> None:
+def restore(model: torch.nn.Module) -> None:
     """Gives PyTorch its modules back."""
     for matrix in matrices_of(model):
-        matrix.widen(dtype).requires_grad_()
+        matrix.widen().requires_grad_()
     for module in model.modules():
         if isinstance(module, _Stored):
             module.__class__ = type(module).__bases__[1]

@@ -125,7 +125,15 @@ class QuantizedWeights(torch.nn.Module):
         self.load_hook.remove()
         module.config = self.model_config
 
-    def _save_to_state_dict(self, *args: Any, **kwargs: Any) -> None:
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        """PEFT asks for the whole state dict, only to pick its adapter from it."""
+        if not prefix.startswith("base_model."):
+            raise RuntimeError(_UNSAVABLE)
+        destination[f"{prefix}weights"] = _Unsavable()
+
+
+class _Unsavable:
+    def __reduce__(self) -> Any:
         raise RuntimeError(_UNSAVABLE)
 
 

@@ -22,6 +22,7 @@ from moeops._command import quantize, spilling, texts
 from moeops.transformers import CheckpointError, dequantize_experts, load_model
 from moeops.transformers.quantize import sampling
 from package_support import run_python
+from paddle_checkpoint import make_ernie, write_paddle
 from tiny_models import (
     BYPASSING,
     FAMILIES,
@@ -379,3 +380,16 @@ def test_a_spoiled_folder_is_refused(tmp_path):
         load_model(setting(quantization_config={"quant_method": "moeops", "version": 2}))
     with pytest.raises(CheckpointError, match=r"lacks model\.layers\.1\.mlp\.experts"):
         load_model(setting(num_hidden_layers=2))
+
+
+def test_out_keeps_what_paddles_config_leaves_unsaid(run):
+    config = json.loads(
+        (path := write_paddle(Path("model"), make_ernie()) / "config.json").read_text()
+    )
+    del config["rope_parameters"]
+    path.write_text(json.dumps(config))
+    Path("model/model.safetensors").unlink()
+    run("model out --format q8_0 --calibration text")
+    found, expected = (load_model(name, dtype=torch.float32) for name in ("out", "model"))
+    assert found.config.rope_parameters["rope_theta"] == 1e4
+    assert error(logits(found), logits(expected)) < 0.15

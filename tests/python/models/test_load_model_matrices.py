@@ -1,14 +1,16 @@
 """The linear layers, embeddings and attention of load_model."""
 
+import copy
+import io
 import sys
 
 import pytest
 import torch
 from checkpoint_layouts import LAYOUTS, quantize_all, read, write
 from moeops.transformers import dequantize_experts, load_model, set_precision
-from peft import LoraConfig, get_peft_model
-from tiny_models import IDS, error, logits, make_model
-from transformers import AutoModelForCausalLM
+from peft import LoraConfig, PeftModel, get_peft_model
+from tiny_models import COMMON, FAMILIES, IDS, error, logits, make_model
+from transformers import AutoConfig, AutoModelForCausalLM
 
 CLOSE = 2e-5
 
@@ -37,6 +39,40 @@ def test_they_stay_quantized_until_their_values_are_asked_for(tmp_path):
     for each in (model, stock):
         query(each).weight.data[:8] = 0
     assert error(logits(model), logits(stock)) < CLOSE
+
+
+@pytest.mark.filterwarnings("ignore:To copy construct")
+@pytest.mark.parametrize(
+    "use", [torch.tensor, copy.deepcopy, lambda w: torch.as_tensor(w, dtype=float)]
+)
+def test_any_copy_of_a_weight_has_its_values(tmp_path, use):
+    model, stock = both(tmp_path)
+    assert error(use(query(model).weight), query(stock).weight.detach()) == 0
+
+
+def test_they_keep_the_models_dtype_when_the_experts_get_another(tmp_path):
+    model, _ = both(tmp_path)
+    dequantize_experts(model, torch.bfloat16)
+    assert query(model).weight.dtype == logits(model).dtype == torch.float32
+
+
+def test_pytorch_runs_a_weight_of_another_class(tmp_path):
+    class Doubling(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            result = super().__torch_function__(func, types, args, kwargs)
+            return 2 * result if func is torch.nn.functional.linear else result
+
+    head = both(tmp_path)[0].lm_head
+    head.weight = torch.nn.Parameter(torch.ones(96, 64).as_subclass(Doubling), False)
+    assert head(torch.ones(64)).tolist() == [128] * 96
+
+
+def test_sparse_attention_stays_with_pytorch(tmp_path):
+    sizes = {"index_topk": 4, "index_n_heads": 2, "index_head_dim": 32}
+    config = AutoConfig.for_model("deepseek_v32", **COMMON, **FAMILIES["deepseek_v3"], **sizes)
+    (stock := AutoModelForCausalLM.from_config(config).eval()).save_pretrained(tmp_path)
+    assert error(logits(load_model(tmp_path)), logits(stock)) < CLOSE
 
 
 def test_experts_only_leaves_them_to_pytorch(tmp_path):
@@ -72,6 +108,11 @@ def test_an_adapter_runs_learns_and_merges(tmp_path, monkeypatch):
         adapted.append(get_peft_model(each, config).eval())
     model, stock = adapted
     assert error(logits(model), expected := logits(stock)) < CLOSE
+    model.save_pretrained(tmp_path / "adapter")
+    again = PeftModel.from_pretrained(both(tmp_path / "again")[0], tmp_path / "adapter")
+    assert torch.equal(logits(again), logits(model))
+    with pytest.raises(RuntimeError, match="save_experts"):
+        torch.save(again.state_dict(), io.BytesIO())
     layers = [query(each.get_base_model()) for each in adapted]
     assert not list(layers[0].base_layer.parameters())
     inputs = [torch.ones(3, 64, requires_grad=True) for _ in layers]

@@ -84,7 +84,7 @@ class Checkpoint:
             stem = name.removesuffix(".weight")
             bias = tensors.get(f"{stem}.bias", tensors.get(f"{stem}_bias"))
             if bias is not None:
-                bias = bias.floats() if self.is_gguf else bias
+                bias = bias.floats() if isinstance(bias, GgufTensor) else bias
                 weights[name] = dataclasses.replace(weight, bias=bias)
         check_alike(weights)
         return weights

@@ -89,6 +89,6 @@ def _outputs(whole: Any, start: int, end: int) -> Any:
     outputs = whole.shape[0]
     if whole.format == "wint2" or (whole.format == "wint4" and (start % 4 or end % 4)):
         raise CheckpointError(f"moeops cannot cut a fused layer of {whole.format} at output {end}")
-    arrays = whole.arrays.items()
+    arrays: Any = whole.arrays.items()
     parts = {key: a[start * len(a) // outputs : end * len(a) // outputs] for key, a in arrays}
     return dataclasses.replace(whole, **parts)

@@ -144,7 +144,7 @@ def _by_processor(
         if isinstance(processor, older.LlamaTensorProcessor) and re.search(
             "attn_[qk]", tensor.name
         ):
-            order = processor.process(np.arange(tensor.shape[0]), tensor.name).weights
+            order = processor.process(np.arange(tensor.shape[0]), tensor.name).weights  # type: ignore[no-untyped-call]
             return Weight(weight.format, weight.data[torch.from_numpy(order)])
         return weight
 

@@ -63,8 +63,8 @@ def _paddle(tensors: Tensors, stem: str) -> Weight:
     data = data.view(torch.uint8)
     if not scales.is_floating_point():
         outer = take(tensors, "WINT2", f"{stem}super_scales", f"{stem}super_scale")
-        code = (take(tensors, "WINT2", stem + part).flatten() for part in ("code_scale", "code_zp"))
-        return Weight("wint2", data, scales.view(torch.uint8), outer.flatten(), *code)
+        step, zero = (take(tensors, "WINT2", f"{stem}code_{p}").flatten() for p in ("scale", "zp"))
+        return Weight("wint2", data, scales.view(torch.uint8), outer.flatten(), step, zero)
     if scales.shape == (2 * rows,):
         return Weight("wint4", data, super_scale=scales)
     if scales.shape != (rows,) or rows % 2 or k % 64:

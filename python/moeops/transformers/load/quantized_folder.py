@@ -15,6 +15,7 @@ from moeops._safetensors import Spec, lay_out
 
 from .._mapped import CheckpointError, MappedFiles
 from .._modules import ExpertsModule
+from . import ernie
 from .experts_file import by_module
 from .from_pretrained import Split
 from .other_tensors import Defer, Stored, as_tensor
@@ -42,6 +43,7 @@ def write(
 ) -> None:
     """Adds the rest of the model, the index and the config to the experts' files."""
     config = json.loads(config_path.read_bytes())
+    config |= ernie.defaults_for(str(config_path.parent), config)
     _write_rest(folder / _REST, rest, _dtype_of(config), files)
     index: dict[str, str] = {}
     for path in (folder / _REST, *experts):

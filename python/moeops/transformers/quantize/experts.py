@@ -80,7 +80,7 @@ def dequantize_experts(model: torch.nn.Module, dtype: torch.dtype | None = None)
         quantized.detach(module)
         for name, tensor in tensors.items():
             module.register_parameter(name, torch.nn.Parameter(tensor))
-    _matrices.restore(model, dtype)
+    _matrices.restore(model)
     for block in list(model.modules()):
         _families.restore(block)
     warn_if_bypassed(

@@ -25,9 +25,9 @@ def register() -> None:
 
 
 def choose_for(model: Any) -> None:
-    """For the language model, unless its code tells implementations apart by their names."""
+    """For the language model, unless it is sparse, or its code tests the implementation's name."""
     source = inspect.getsource(sys.modules[type(model).__module__])
-    generic = not re.search(r"_attn_implementation (==|!=|in|not in) ", source)
+    generic = not re.search(r"_attn_implementation (==|!=|in|not in) |\b(block_)?indices=", source)
     if generic and model._supports_attention_backend:
         model.config.get_text_config(decoder=True)._attn_implementation_internal = IMPLEMENTATION
 
@@ -56,7 +56,7 @@ def attention_forward(
     **kwargs: Any,
 ) -> tuple[torch.Tensor, torch.Tensor | None]:
     """The first three are [B, heads, tokens, size]."""
-    if kwargs.get("indices") is not None:
+    if kwargs.get("indices") is not None or kwargs.get("block_indices") is not None:
         raise NotImplementedError("moeops has no sparse attention: choose another implementation")
     mask, sinks, softcap = attention_mask, kwargs.get("s_aux"), kwargs.get("softcap")
     causal = getattr(module, "is_causal", True) if is_causal is None else is_causal

@@ -90,6 +90,7 @@ def float_linear(
     """PyTorch keeps whatever needs more than a product."""
     if (
         is_traced()
+        or type(weight) not in (torch.nn.Parameter, torch.Tensor)
         or is_followed(x, weight)
         or not (x.is_cpu and weight.is_cpu and x.dtype == weight.dtype and x.dtype in FLOATS)
         or (x.dtype in _THEIRS and x.numel() > _FEW_ROWS * x.shape[-1])
