@@ -69,7 +69,8 @@ def test_packing_loses_nothing(array, format, experts):
     assert packed.bias is weight.bias
     assert type(packed.data) is type(weight.data)
     assert address(packed.data) % 64 == 0
-    assert weight.nbytes < packed.nbytes <= 1.06 * weight.nbytes + 64
+    lines = 8 * 24 * max(experts, default=1) * format.startswith("wint2")  # 8 bytes an output
+    assert weight.nbytes < packed.nbytes <= 1.06 * weight.nbytes + 64 + lines
     assert "format='packed'" in repr(packed)
     assert_array_equal(moeops.dequantize(packed), moeops.dequantize(weight), strict=True)
     assert_same_weight(moeops.unpack(packed), weight)
