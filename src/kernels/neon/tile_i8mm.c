@@ -121,16 +121,17 @@ MOE_INLINE void tile(int8_format f, int rows, const panel_unit *units, const pan
     const int8_unit *x[TILE_ROWS];
     float *outs[TILE_ROWS];
     UNROLL
-    for (int r = 0; r < 2 * pairs; r++) {
+    for (int r = 0; r < TILE_ROWS; r++) {
         x[r] = first[moe_min(r, rows - 1)];
         outs[r] = out + moe_min(r, rows - 1) * out_stride;
     }
     tile_sums sums;
     UNROLL
-    for (int64_t i = 0; i < pairs * SQUARES; i++) {
-        const int64_t p = i / SQUARES, s = i % SQUARES, at = s / 2 * LANES;
+    for (int i = 0; i < pairs * SQUARES; i++) {
+        const int pair = i / SQUARES, s = i % SQUARES;
+        const int64_t p = pair, at = (int64_t)s / 2 * LANES;
         sums.squares[p][s] =
-            (vf)halves_of(vi_load(outs[2 * p] + at), vi_load(outs[2 * p + 1] + at), (int)(s % 2));
+            (vf)halves_of(vi_load(outs[2 * p] + at), vi_load(outs[2 * p + 1] + at), s % 2);
     }
     do {
         UNROLL
@@ -141,7 +142,7 @@ MOE_INLINE void tile(int8_format f, int rows, const panel_unit *units, const pan
             x[r] += count;
     } while ((units += count) < end);
     UNROLL
-    for (int64_t i = 0; i < rows * PANEL_VECTORS; i++) {
+    for (int64_t i = 0; i < (int64_t)rows * PANEL_VECTORS; i++) {
         const int64_t r = i / PANEL_VECTORS, v = i % PANEL_VECTORS;
         const vf *squares = &sums.squares[r / 2][2 * v];
         vf_store(outs[r] + v * LANES, (vf)halves_of((vi)squares[0], (vi)squares[1], (int)(r % 2)));

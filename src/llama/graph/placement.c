@@ -49,7 +49,7 @@ void begin_placement(host *h, gg_scheduler *scheduler, const gg_graph *graph) {
                 placing.members[placing.count++] =
                     (member){l.members[m], {l.gate.product, l.up.product, l.down.product}};
     }
-    if (placing.count > 0)
+    if (placing.members)
         qsort(placing.members, placing.count, sizeof(member), by_node);
 }
 

@@ -153,9 +153,9 @@ static void print_table(void) {
         const double prompt = number(&tests[i], "n_prompt"), decoded = number(&tests[i], "n_gen");
         char label[64];
         snprintf(label, sizeof label, "%s %.0f",
-                 !decoded ? "prompt of"
-                 : prompt ? "both,"
-                          : "decoding",
+                 decoded == 0  ? "prompt of"
+                 : prompt != 0 ? "both,"
+                               : "decoding",
                  prompt + decoded);
         printf("%-16s %7.0f %12.1f %12.1f %6.2fx", label, number(&tests[i], "n_depth"),
                speeds[i][0] * 2 / TURNS, speeds[i][1] * 2 / TURNS, speeds[i][1] / speeds[i][0]);

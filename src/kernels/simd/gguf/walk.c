@@ -43,6 +43,13 @@ MOE_INLINE block_run run_at(const block_kernels *kernels, const moe_matmul_job *
         .inputs = count};
 }
 
+MOE_INLINE void store_apart(float *out, int64_t span, const vf *sums) {
+    if (span == 1)
+        vf_store(out, *sums);
+    for (int64_t lane = 0; span > 1 && lane < LANES; lane++)
+        out[lane * span] = (*sums)[lane];
+}
+
 /* Memory serves several long streams much faster than one. So the lanes take columns that lie far
  * apart, and the units take turns to prefetch for them. Neighbours prefetch the next ones, in the
  * order of memory. */
@@ -75,13 +82,8 @@ static void run_fused(const block_kernels *kernels, const moe_matmul_job *job) {
             memcpy(run.hops, hops[span > 1], sizeof run.hops);
             kernels->multiply(job, &run, first, sums);
         }
-        for (int64_t r = 0; r < job->row_count; r++) {
-            float *out = job->out + r * job->out_stride + column;
-            if (span == 1)
-                vf_store(out, sums[r]);
-            for (int64_t lane = 0; span > 1 && lane < LANES; lane++)
-                out[lane * span] = sums[r][lane];
-        }
+        for (int64_t r = 0; r < job->row_count; r++)
+            store_apart(job->out + r * job->out_stride + column, span, &sums[r]);
     }
 }
 
