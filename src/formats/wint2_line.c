@@ -31,7 +31,7 @@ moe_code_line moe_wint2_line(float code_scale, float code_zp) {
     const float bias = code_zp + 0.5F;
     if (!is_tame(code_scale, 0x1p10F) || !is_tame(bias, 0x1p18F))
         return (moe_code_line){0, MOE_NO_LINE};
-    const uint32_t nearest = (uint32_t)lrintf(code_scale * ONE);
+    const uint32_t nearest = (uint32_t)lrintf(code_scale * (float)ONE);
     const uint32_t first = (uint32_t)(int32_t)floorf(bias) * ONE;
     /* How far each code lies above the line of that slope through the first. */
     int32_t above[BYTES];
