@@ -61,8 +61,8 @@ static void read_one_token(bool apart) {
     munmap(memory, bytes);
     close(file);
     assert_true(same_bits(a.out, wanted));
-    if (!cold || sysconf(_SC_PAGESIZE) > 4096)
-        skip(); /* as on tmpfs */
+    if (!cold || sysconf(_SC_PAGESIZE) > 4096 || getenv("QEMU_CPU"))
+        skip(); /* as on tmpfs; and qemu drops the advice to fetch */
     assert_in_range(read, 3 * EXPERT_BYTES, 3 * EXPERT_BYTES * 11 / 10);
 }
 

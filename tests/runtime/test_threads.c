@@ -1,4 +1,5 @@
 /* The library's own threads, in the states that a host can leave them in. */
+#include <stdlib.h>
 #ifndef _WIN32
 #include <sys/wait.h>
 #include <unistd.h>
@@ -56,6 +57,8 @@ static void ignores_flush_to_zero(moe_context *ctx) {
 
 #ifndef _WIN32
 static void works_in_a_forked_child(moe_context *ctx) {
+    if (getenv("QEMU_CPU"))
+        skip(); /* qemu itself aborts when a forked child starts a thread */
     moe_layer_args a = faint_layer();
     moe_tensor wanted = result_on(ctx, (schedule){.threads = 3}, a);
     pid_t child = fork();
