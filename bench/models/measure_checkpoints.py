@@ -14,14 +14,11 @@ from typing import Any
 import torch
 import transformers
 from checkpoint_layouts import LAYOUTS, quantize_all, read, write
+from measure_whole import status
 from moeops.transformers import load_model, set_precision
 
 MEASURED = ("fp8", "compressed-fp4", "int4", "gptq", "awq")
 TOKENS = 128
-
-
-def status(key: str) -> int:
-    return 1024 * int(re.findall(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
 def run(path: Path, config: Any, ids: torch.Tensor) -> tuple[Any, int, int, int]:

@@ -73,9 +73,9 @@ def _particular(
         return next((t for key, t in tensors.items() if key.endswith(f".{name}")), None)
 
     biased = first("attn_q.bias") is not None
-    if architecture in ("llama", "granitemoe"):
-        if architecture == "llama":
-            return {"model_type": "mixtral"}
+    if architecture == "llama":
+        return {"model_type": "mixtral"}
+    if architecture == "granitemoe":
         return {"model_type": architecture, "attention_bias": biased}
     shared = first("ffn_up_shexp.weight")
     count = shared.shape[0] // max(own["expert_feed_forward_length"], 1) if shared else 0

@@ -4,11 +4,12 @@ from typing import Any
 
 import torch
 
-from moeops._arrays._torch import has_tangent, is_recording
+from moeops._arrays._torch import has_tangent
 
 from .. import _modules
 from .._modules import ExpertsModule
 from .._quantized import quantized_weights
+from .linear import is_traced
 from .op import trace
 from .plans import NO_BACKWARD, run
 
@@ -35,7 +36,7 @@ def experts_forward(
     if followed and module.training:
         _modules.check_supported(module)  # An adapter is the more useful thing to hear of.
         raise RuntimeError(NO_BACKWARD)
-    if torch.compiler.is_compiling() or is_recording():
+    if is_traced():
         return trace(module, hidden_states, top_k_index, top_k_weights)
     if followed:
         out: torch.Tensor = _ForwardOnly.apply(module, top_k_index, *inputs)
